@@ -1,0 +1,1 @@
+"""The window and the command line. Every module here is internal: the public interface is the `frostfire` command."""

@@ -1,0 +1,254 @@
+"""Typed messages between the app and the worker: one JSON object a line.
+
+The worker (`python -m frostfire_engine.worker`) reads requests on stdin, serves them in order, and exits when stdin
+closes. It writes events on stdout and its log on stderr. Every request but Cancel ends in exactly one Outcome.
+"""
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Literal, get_args
+
+from frostfire_engine import records
+
+Mode = Literal["exact", "balanced", "fast"]
+MODES: tuple[Mode, ...] = get_args(Mode)
+KL_PROMISE: dict[Mode, float] = {"balanced": 0.02, "fast": 0.07}  # `exact` promises whatever int8 gives
+WIDTHS = (4, 5, 6, 8)
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    name: str
+    checkpoint: str  # a folder that the engine only reads
+    prepared: str  # a folder that the engine owns; it need not exist yet
+
+
+@dataclass(frozen=True)
+class Options:
+    mode: Mode | None = None  # None: the most exact mode that suits this PC
+    gpu: str = "auto"  # auto, off, emulated, or a card's NVML index
+    vram_gib: float | None = None  # the whole budget; None: the card's free memory less a reserve
+    context: int | None = None  # None: 4,096, or the model's limit if that is lower
+    threads: int | None = None
+    bits: int | None = None  # one of WIDTHS, pinned for every matrix
+    engine: Literal["frostfire", "transformers"] = "frostfire"
+    outlier_threshold: float = 6.0
+    split: Literal["neurons", "layers"] = "neurons"
+    drafting: bool = True
+    draft_model: ModelFiles | None = None
+
+
+@dataclass(frozen=True)
+class Turn:
+    role: Literal["system", "user", "assistant"]
+    content: str
+
+
+@dataclass(frozen=True)
+class Sampling:
+    temperature: float = 0.7  # 0 is greedy
+    top_p: float = 0.95
+    top_k: int = 40  # 0 is off
+    min_p: float = 0.0
+    repetition_penalty: float = 1.0
+    seed: int | None = None
+    stop: tuple[str, ...] = ()
+    max_tokens: int | None = None  # None: until the model ends or the context is full
+
+
+@dataclass(frozen=True)
+class NeuronCounts:
+    gpu: int = 0
+    cpu: int = 0
+
+
+@dataclass(frozen=True)
+class Message:
+    request_id: int
+
+
+@dataclass(frozen=True)
+class ModelRequest(Message):
+    """Prepares and calibrates the model first where that is still to do, and replaces the loaded model."""
+
+    model: ModelFiles
+    options: Options
+
+
+@dataclass(frozen=True)
+class Calibrate(ModelRequest):
+    """Ends in Calibrated, with no model loaded. A damaged store is written again."""
+
+
+@dataclass(frozen=True)
+class Load(ModelRequest):
+    """Ends in Loaded."""
+
+
+@dataclass(frozen=True)
+class Bench(ModelRequest):
+    """Ends in Benched."""
+
+    text: str | None = None  # None: text that ships with Frostfire
+    prompt_tokens: int = 256
+    generate: int = 64
+
+
+@dataclass(frozen=True)
+class Logits(ModelRequest):
+    """Ends in Done."""
+
+    ids_path: str
+    out_path: str
+    as_prompt: bool = False
+
+
+@dataclass(frozen=True)
+class Unload(Message):
+    """Ends in Done, after which the model's files can be deleted."""
+
+
+@dataclass(frozen=True)
+class Generate(Message):
+    """Needs a loaded model. Ends in Finished, also when cancelled."""
+
+    turns: tuple[Turn, ...]
+    sampling: Sampling = field(default_factory=Sampling)
+
+
+@dataclass(frozen=True)
+class SelfTest(Message):
+    """Ends in SelfTested."""
+
+    options: Options
+    bench: bool = False
+
+
+@dataclass(frozen=True)
+class Cancel(Message):
+    """Stops the running or waiting request with this id."""
+
+
+@dataclass(frozen=True)
+class Progress(Message):
+    stage: str  # words for the user, such as "Reading the prompt"
+    done: int
+    total: int  # 0: unknown
+
+
+@dataclass(frozen=True)
+class Notice(Message):
+    """A sentence that the user should see, though the work goes on."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class TextDelta(Message):
+    text: str
+    reasoning: bool = False
+
+
+@dataclass(frozen=True)
+class Telemetry(Message):
+    """Sent a few times a second while a reply is written."""
+
+    seconds: float  # since the last Telemetry of this reply, or since its first token
+    tokens: int  # written in that time
+    neuron_load: NeuronCounts  # computed in that time, as counted by the kernels
+    ram_bytes: int  # the worker's resident memory
+    vram_bytes: int
+
+
+@dataclass(frozen=True)
+class Outcome(Message):
+    pass
+
+
+@dataclass(frozen=True)
+class Done(Outcome):
+    pass
+
+
+@dataclass(frozen=True)
+class Cancelled(Outcome):
+    pass
+
+
+@dataclass(frozen=True)
+class Failed(Outcome):
+    text: str  # one sentence: the cause and the remedy
+    gpu_fault: bool = False  # the model is unloaded, and a new worker with gpu="off" should work
+
+
+@dataclass(frozen=True)
+class Calibrated(Outcome):
+    mode: Mode
+    kl: float  # measured on text that calibration did not fit to
+    bits_per_weight: float
+    hot_neurons: int
+    cold_neurons: int
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Loaded(Outcome):
+    engine: Literal["frostfire", "transformers"]
+    mode: Mode | None  # None on the transformers engine, like kl
+    kl: float | None
+    context: int
+    gpu_name: str | None  # None: the CPU does everything
+    emulated: bool  # the card is a stand-in, so its figures must be labelled
+    hot_neurons: int
+    cold_neurons: int
+    vram_bytes: int
+    ram_bytes: int
+
+
+@dataclass(frozen=True)
+class Finished(Outcome):
+    reason: Literal["stop", "length", "cancelled"]
+    prompt_tokens: int
+    cached_tokens: int  # of the prompt, reused from the KV cache
+    completion_tokens: int
+    drafted_tokens: int  # of the completion, guessed ahead and confirmed
+    first_token_seconds: float
+    decode_tps: float
+    neuron_load: NeuronCounts
+    vram_bytes: int
+    peak_rss_bytes: int
+
+
+@dataclass(frozen=True)
+class Benched(Outcome):
+    prefill_tps: float
+    decode_tps: float
+    cpu_bytes_per_token: int
+    gpu_bytes_per_token: int
+    peak_rss_bytes: int
+    read_bytes_per_second: float  # of a plain loop over the same weights, on the same threads
+    emulated: bool
+
+
+@dataclass(frozen=True)
+class SelfTested(Outcome):
+    passed: bool
+    report: str  # plain text to paste into a bug report
+
+
+_REQUESTS = (Calibrate, Load, Bench, Logits, Unload, Generate, SelfTest, Cancel)
+_EVENTS = (Progress, Notice, TextDelta, Telemetry)
+_OUTCOMES = (Done, Cancelled, Failed, Calibrated, Loaded, Finished, Benched, SelfTested)
+MESSAGES: dict[str, type[Message]] = {kind.__name__: kind for kind in (*_REQUESTS, *_EVENTS, *_OUTCOMES)}
+
+
+def encode(message: Message) -> bytes:
+    return json.dumps({"type": type(message).__name__, **asdict(message)}).encode() + b"\n"
+
+
+def decode(line: bytes) -> Message:
+    """Raises ValueError for anything but a whole, well-typed message."""
+    fields = json.loads(line)
+    if not isinstance(fields, dict) or str(fields.get("type")) not in MESSAGES:
+        raise ValueError(f"not a message: {line!r:.80}")
+    return records.parse(MESSAGES[fields.pop("type")], fields)

@@ -1,0 +1,60 @@
+"""Dataclasses read back from JSON with their types checked, for messages and stored files alike."""
+
+import json
+from dataclasses import asdict, is_dataclass
+from functools import cache
+from pathlib import Path
+from types import UnionType
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+
+from frostfire_engine.errors import UserError
+
+Record = TypeVar("Record")
+
+_field_types = cache(get_type_hints)
+
+
+def parse(kind: type[Record], value: object) -> Record:
+    """Build `kind` from decoded JSON, or raise ValueError."""
+    return _parse(kind, value)
+
+
+def _parse(kind: Any, value: Any) -> Any:
+    origin, arguments = get_origin(kind), get_args(kind)
+    if origin in (Union, UnionType):  # only `X | None`
+        return None if value is None else _parse(arguments[0], value)
+    if origin is Literal and value in arguments:
+        return value
+    if origin is tuple and isinstance(value, list | tuple):
+        return tuple(_parse(arguments[0], item) for item in value)
+    if origin is dict and isinstance(value, dict):
+        return {key: _parse(arguments[1], item) for key, item in value.items()}
+    if isinstance(kind, type) and is_dataclass(kind) and isinstance(value, dict):
+        types = _field_types(kind)
+        try:
+            return kind(**{name: _parse(types[name], item) for name, item in value.items()})
+        except (KeyError, TypeError) as error:
+            raise ValueError(f"wrong fields for {kind.__name__}: {error}") from error
+    if kind is float and type(value) is int:
+        return float(value)
+    if type(value) is kind:
+        return value
+    raise ValueError(f"expected {getattr(kind, '__name__', kind)}, found {value!r:.60}")
+
+
+def save(path: Path, record: Any, version: int) -> None:
+    """Replace the file in one step, so that a crash leaves the old one or the new one."""
+    unfinished = path.with_name(path.name + ".part")
+    unfinished.write_text(json.dumps({"version": version, **asdict(record)}, indent=1), "utf-8")
+    unfinished.replace(path)
+
+
+def load(path: Path, kind: type[Record], version: int, remedy: str) -> Record:
+    try:
+        fields = dict(json.loads(path.read_bytes()))
+        found = parse(int, fields.pop("version", None))
+        if found > version:
+            raise UserError(f"{path} was written by a newer Frostfire: update Frostfire to open it.")
+        return parse(kind, fields)
+    except (ValueError, TypeError, FileNotFoundError) as error:
+        raise UserError(f"{path} is damaged or missing: {remedy}.") from error

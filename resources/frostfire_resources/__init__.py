@@ -1,0 +1,1 @@
+"""Files that ship with Frostfire. Internal, like every Frostfire package."""

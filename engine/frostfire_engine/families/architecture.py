@@ -1,0 +1,72 @@
+"""The numbers that describe a model, and the buffers that follow from them."""
+
+from dataclasses import dataclass
+
+from frostfire_engine.kernels.operations import Activation, Buffer
+from frostfire_engine.store.rows import padded
+
+
+@dataclass(frozen=True)
+class Architecture:
+    family: str
+    vocabulary: int
+    hidden: int
+    heads: int
+    kv_heads: int
+    head_size: int
+    neurons: int  # in one expert, or in a dense block
+    windows: tuple[int, ...]  # each layer's sliding window; 0: none
+    max_context: int
+    epsilon: float
+    attention_scale: float
+    rope_frequencies: tuple[float, ...]
+    rope_scale: float = 1.0
+    activation: Activation = "silu"
+    experts: int = 1
+    experts_per_token: int = 1
+    embedding_scale: float = 1.0
+    residual_scale: float = 1.0  # this and the next are folded into the stored scales
+    logit_scale: float = 1.0
+
+    @property
+    def layers(self) -> int:
+        return len(self.windows)
+
+    def matrix_shapes(self) -> dict[str, tuple[int, int]]:
+        """Rows and unpadded width of every quantised matrix, by its name in the store."""
+        queries, keys = self.heads * self.head_size, self.kv_heads * self.head_size
+        layer = {"query": (queries, self.hidden), "key": (keys, self.hidden), "value": (keys, self.hidden)}
+        layer["output"] = (self.hidden, queries)
+        layer |= dict.fromkeys(NEURON_ROLES, (self.experts * self.neurons, self.hidden))
+        shapes = {f"{number}.{role}": shape for number in range(self.layers) for role, shape in layer.items()}
+        return shapes | {"head": (self.vocabulary, self.hidden)}
+
+    def weights_read(self) -> dict[str, float]:
+        """How many of each matrix's weights one token reads."""
+        routed = self.experts_per_token / self.experts
+        return {
+            name: rows * padded(width) * (routed if name.endswith(NEURON_ROLES) else 1)
+            for name, (rows, width) in self.matrix_shapes().items()
+        }
+
+
+NEURON_ROLES = ("gate", "up", "down")
+
+
+class Buffers:
+    """Shared by all layers."""
+
+    def __init__(self, model: Architecture) -> None:
+        queries, keys = model.heads * model.head_size, model.kv_heads * model.head_size
+        self.hidden = Buffer("hidden", model.hidden)
+        self.angles = Buffer("angles", model.head_size)
+        self.normed = Buffer("normed", padded(model.hidden), "int8")
+        self.query = Buffer("query", queries)
+        self.key = Buffer("key", keys)
+        self.value = Buffer("value", keys)
+        self.attended = Buffer("attended", queries)
+        self.attended_codes = Buffer("attended_codes", padded(queries), "int8")
+        self.choices = Buffer("choices", model.experts_per_token, "int32")
+        self.shares = Buffer("shares", model.experts_per_token)
+        self.fired = Buffer("fired", padded(model.hidden))
+        self.logits = Buffer("logits", model.vocabulary)

@@ -1,0 +1,50 @@
+"""What it takes to run operations: the interface that the reference and the compiled kernels share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from frostfire_engine.kernels.operations import Buffer, Cache, Operation
+
+
+@dataclass(frozen=True)
+class Pass:
+    """One trip through a list of operations."""
+
+    tokens: int
+    position: int = 0  # of the first token
+    prompt: bool = False  # False: the decoding path, where a token's result does not depend on the tokens beside it
+    first_row: int = 0  # where Encode starts to read, so that the head can pick its tokens
+
+
+@dataclass(frozen=True)
+class Work:
+    """Running totals, counted where the rows are read."""
+
+    neurons: int = 0  # once for each token that a neuron was computed for
+    bytes: int = 0  # weights, scales and KV cache
+
+
+class Device(Protocol):
+    capacity: int  # tokens in a pass
+
+    def compile(self, operations: Sequence[Operation]) -> Any: ...
+
+    def run(self, program: Any, trip: Pass) -> None: ...
+
+    def write(self, buffer: Buffer, rows: np.ndarray) -> None:
+        """Fill the first rows from [tokens, buffer.row_length]."""
+
+    def read(self, buffer: Buffer, tokens: int) -> np.ndarray:
+        """A copy of the first rows."""
+
+    def save_cache(self, cache: Cache, length: int) -> list[np.ndarray]:
+        """A copy of the first positions, in a form that only `restore_cache` need understand."""
+
+    def restore_cache(self, cache: Cache, saved: list[np.ndarray]) -> None: ...
+
+    def work(self) -> Work: ...
+
+    def close(self) -> None: ...

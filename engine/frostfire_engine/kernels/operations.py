@@ -1,0 +1,248 @@
+"""The operations that a step is made of. `kernels/reference/` defines what each one computes.
+
+Building an operation checks that its parts fit together, so that a damaged store never reaches compiled code.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Literal, get_args
+
+import numpy as np
+
+from frostfire_engine.store.rows import Matrix, is_vector, padded
+
+DECODE_TOKENS = 4  # the most that the decoding path takes at once
+MAX_WIDTH = 32768  # keeps a row's integer sum inside 32 bits
+MAX_HEAD_SIZE = 256
+MAX_EXPERTS = 1024
+CODES_TAIL = 64
+
+Activation = Literal["silu", "relu"]
+ACTIVATIONS: tuple[Activation, ...] = get_args(Activation)
+
+
+def _require(condition: object, what: str) -> None:
+    if not condition:
+        raise ValueError(f"{what} does not fit the model's shape")
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """A row for each token of the step."""
+
+    name: str
+    width: int
+    dtype: Literal["float32", "int32", "int8"] = "float32"
+
+    @property
+    def row_length(self) -> int:
+        """An int8 row is followed by its float32 scale and the int32 sum of its codes."""
+        return self.width + CODES_TAIL if self.dtype == "int8" else self.width
+
+    @property
+    def row_bytes(self) -> int:
+        return self.row_length * np.dtype(self.dtype).itemsize
+
+
+@dataclass(frozen=True)
+class Cache:
+    """One layer's keys and values: float16, or int8 with a scale for each position and head."""
+
+    layer: int
+    heads: int
+    head_size: int
+    context: int
+    bits: int = 16
+
+    def __post_init__(self) -> None:
+        _require(0 < self.head_size <= MAX_HEAD_SIZE and self.head_size % 16 == 0, "the head size")
+        _require(self.heads > 0 and self.context > 0 and self.bits in (8, 16), "the KV cache")
+
+    @property
+    def position_bytes(self) -> int:
+        return 2 * self.heads * (self.head_size * 2 if self.bits == 16 else self.head_size + 4)
+
+    def check_queries(self, query: Buffer) -> None:
+        _require(query.width > 0 and query.width % (self.heads * self.head_size) == 0, "the number of heads")
+
+
+@dataclass(frozen=True, eq=False)
+class Encode:
+    """RMS-normalise (unless epsilon is None), multiply by the gain, rotate, and round each token to int8."""
+
+    source: Buffer
+    target: Buffer
+    gain: np.ndarray  # the norm's weight over the columns' smoothing
+    epsilon: float | None
+
+    def __post_init__(self) -> None:
+        _require(is_vector(self.gain, self.source.width), "a norm")
+        _require(0 < self.target.width == padded(self.source.width) <= MAX_WIDTH, "a norm's width")
+
+
+@dataclass(frozen=True, eq=False)
+class Project:
+    source: Buffer
+    matrix: Matrix
+    target: Buffer
+    accumulate: bool = False
+
+    def __post_init__(self) -> None:
+        _require((self.matrix.rows, self.matrix.width) == (self.target.width, self.source.width), "a matrix")
+
+
+@dataclass(frozen=True, eq=False)
+class Rotary:
+    """Normalise each head if there are gains, turn queries (in place) and keys by position, and fill the cache.
+
+    For an int8 cache, queries and keys are also rotated head by head, which spreads the keys' outliers.
+    """
+
+    query: Buffer
+    key: Buffer
+    value: Buffer
+    angles: Buffer  # half a row of cosines, then half a row of sines
+    cache: Cache
+    query_gain: np.ndarray | None = None
+    key_gain: np.ndarray | None = None
+    epsilon: float = 0.0
+
+    def __post_init__(self) -> None:
+        size = self.cache.head_size
+        self.cache.check_queries(self.query)
+        _require(self.key.width == self.value.width == self.cache.heads * size and self.angles.width == size, "a head")
+        _require(all(gain is None or is_vector(gain, size) for gain in (self.query_gain, self.key_gain)), "a norm")
+
+
+@dataclass(frozen=True, eq=False)
+class Attend:
+    query: Buffer
+    cache: Cache
+    target: Buffer
+    scale: float
+    window: int = 0  # positions that a token sees, its own included; 0: all
+
+    def __post_init__(self) -> None:
+        self.cache.check_queries(self.query)
+        _require(self.target.width == self.query.width and self.window >= 0, "attention")
+
+
+@dataclass(frozen=True, eq=False)
+class Route:
+    """RMS-normalise, score the experts, and keep the best in falling order with the softmax of their scores."""
+
+    source: Buffer
+    router: np.ndarray  # float32 [experts, hidden], with the norm's weight folded in
+    epsilon: float
+    choices: Buffer
+    shares: Buffer
+
+    def __post_init__(self) -> None:
+        experts = len(self.router)
+        _require(is_vector(self.router.reshape(-1), experts * self.source.width), "a router")
+        _require(0 < self.choices.width == self.shares.width <= experts <= MAX_EXPERTS, "the number of experts")
+
+
+@dataclass(frozen=True)
+class Routing:
+    choices: Buffer
+    shares: Buffer
+    expert_size: int  # rows
+    first_expert: int = 0  # the one that the operation's first row belongs to
+
+
+@dataclass(frozen=True, eq=False)
+class Neurons:
+    """Sum the listed neurons' down rows, each times its firing, into `target` (still rotated). Reads only their rows.
+
+    With routing, the list holds places within an expert, and applies to each chosen expert whose rows are here.
+    """
+
+    source: Buffer
+    gate: Matrix
+    up: Matrix
+    down: Matrix
+    neurons: np.ndarray  # int32
+    activation: Activation
+    target: Buffer
+    routing: Routing | None = None
+
+    def __post_init__(self) -> None:
+        shape = (self.gate.rows, self.source.width)
+        _require(all((m.rows, m.width) == shape for m in (self.gate, self.up, self.down)), "a feed-forward block")
+        _require(self.target.width == self.source.width and self.activation in ACTIVATIONS, "a feed-forward block")
+        _require(self.routing is None or (self.expert_size > 0 and shape[0] % self.expert_size == 0), "an expert")
+        listed = self.neurons
+        _require(listed.dtype == np.int32 and listed.ndim == 1 and listed.flags.c_contiguous, "a list of neurons")
+        _require(((listed >= 0) & (listed < self.expert_size)).all(), "a list of neurons")
+
+    @property
+    def expert_size(self) -> int:
+        return self.routing.expert_size if self.routing else self.gate.rows
+
+    @property
+    def experts(self) -> int:
+        """How many have their rows here. A dense block counts as one."""
+        return self.gate.rows // self.routing.expert_size if self.routing else 1
+
+    def part(self, start: int, stop: int, target: Buffer) -> "Neurons":
+        """The share of rows `start` to `stop`, holding only those rows. With routing they must be whole experts."""
+        routing, listed = self.routing, self.neurons
+        if routing:
+            _require(start % routing.expert_size == 0, "a split inside an expert")
+            routing = replace(routing, first_expert=routing.first_expert + start // routing.expert_size)
+        else:
+            listed = listed[(listed >= start) & (listed < stop)] - np.int32(start)
+        gate, up, down = (matrix[start:stop] for matrix in (self.gate, self.up, self.down))
+        return Neurons(self.source, gate, up, down, listed, self.activation, target, routing)
+
+
+@dataclass(frozen=True, eq=False)
+class Merge:
+    """Add the hot and cold parts, undo the rotation, multiply by the gain, and add that and the bias to `target`."""
+
+    parts: tuple[Buffer, ...]
+    target: Buffer
+    gain: np.ndarray
+    bias: np.ndarray | None = None
+
+    def __post_init__(self) -> None:
+        width = self.target.width
+        _require(len(self.parts) in (1, 2) and all(part.width == padded(width) for part in self.parts), "a sum")
+        _require(is_vector(self.gain, width) and (self.bias is None or is_vector(self.bias, width)), "a gain")
+
+
+Operation = Encode | Project | Rotary | Attend | Route | Neurons | Merge
+
+
+def accesses(operation: Operation) -> tuple[set[Buffer | Cache], set[Buffer | Cache]]:
+    """What an operation reads, and what it writes."""
+    match operation:
+        case Encode(source, target):
+            return {source}, {target}
+        case Project(source, _, target, accumulate):
+            return {source, target} if accumulate else {source}, {target}
+        case Rotary(query, key, value, angles, cache):
+            return {query, key, value, angles}, {query, cache}
+        case Attend(query, cache, target):
+            return {query, cache}, {target}
+        case Route(source=source, choices=choices, shares=shares):
+            return {source}, {choices, shares}
+        case Neurons(source=source, target=target, routing=routing):
+            return {source, routing.choices, routing.shares} if routing else {source}, {target}
+        case Merge(parts, target):
+            return {*parts, target}, {target}
+
+
+@dataclass(frozen=True)
+class Step:
+    """A whole model. The host fills `hidden` with embeddings and `angles` with the tokens' positions."""
+
+    layers: tuple[tuple[Operation, ...], ...]
+    head: tuple[Operation, ...]  # from `hidden` to `logits`, for at most DECODE_TOKENS tokens
+    hidden: Buffer
+    angles: Buffer
+    logits: Buffer
+
+    @property
+    def caches(self) -> list[Cache]:
+        return [operation.cache for layer in self.layers for operation in layer if isinstance(operation, Attend)]

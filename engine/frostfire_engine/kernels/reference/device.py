@@ -1,0 +1,180 @@
+"""Every operation in plain torch: the twin that the compiled kernels are compared with."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from frostfire_engine.kernels import operations as ops
+from frostfire_engine.kernels.device import Pass, Work
+from frostfire_engine.kernels.reference.llm_int8 import OUTLIER_THRESHOLD, decomposed_product, quantize_vectors
+from frostfire_engine.kernels.reference.rotation import rotate, unrotate
+from frostfire_engine.store.rows import Matrix
+
+FIRING_BLOCK = 256  # neurons that share an int8 scale in prompts
+ROWS_AT_ONCE = 2048  # bounds the memory of widened weights
+ACTIVATIONS = {"silu": torch.nn.functional.silu, "relu": torch.relu}
+
+
+def _normalize(rows: torch.Tensor, epsilon: float) -> torch.Tensor:
+    return rows * (rows.square().mean(-1, keepdim=True) + epsilon).rsqrt()
+
+
+class ReferenceDevice:
+    def __init__(self, capacity: int, place: str = "cpu") -> None:
+        self.capacity = capacity
+        self._place = torch.device(place)
+        self._buffers: dict[ops.Buffer, torch.Tensor] = {}
+        self._caches: dict[ops.Cache, torch.Tensor] = {}
+        self._neurons = self._bytes = 0
+
+    def compile(self, operations: Sequence[ops.Operation]) -> tuple[ops.Operation, ...]:
+        return tuple(operations)
+
+    def run(self, program: tuple[ops.Operation, ...], trip: Pass) -> None:
+        for operation in program:
+            match operation:
+                case ops.Encode():
+                    self._encode(operation, trip)
+                case ops.Project():
+                    self._project(operation, trip)
+                case ops.Rotary():
+                    self._rotary(operation, trip)
+                case ops.Attend():
+                    self._attend(operation, trip)
+                case ops.Route():
+                    self._route(operation, trip)
+                case ops.Neurons():
+                    self._fire(operation, trip)
+                case ops.Merge():
+                    self._merge(operation, trip)
+
+    def write(self, buffer: ops.Buffer, rows: np.ndarray) -> None:
+        self._rows(buffer, len(rows))[:] = self._tensor(rows)
+
+    def read(self, buffer: ops.Buffer, tokens: int) -> np.ndarray:
+        return self._rows(buffer, tokens).cpu().numpy().copy()
+
+    def save_cache(self, cache: ops.Cache, length: int) -> list[np.ndarray]:
+        return [self._cache(cache)[:, :length].cpu().numpy().copy()]
+
+    def restore_cache(self, cache: ops.Cache, saved: list[np.ndarray]) -> None:
+        self._cache(cache)[:, : saved[0].shape[1]] = self._tensor(saved[0])
+
+    def work(self) -> Work:
+        return Work(self._neurons, self._bytes)
+
+    def close(self) -> None:
+        self._buffers.clear()
+        self._caches.clear()
+
+    def _tensor(self, array: np.ndarray) -> torch.Tensor:
+        return torch.tensor(array, device=self._place)
+
+    def _rows(self, buffer: ops.Buffer, tokens: int) -> torch.Tensor:
+        if buffer not in self._buffers:
+            shape, dtype = (self.capacity, buffer.row_length), getattr(torch, buffer.dtype)
+            self._buffers[buffer] = torch.zeros(shape, dtype=dtype, device=self._place)
+        return self._buffers[buffer][:tokens]
+
+    def _cache(self, cache: ops.Cache) -> torch.Tensor:
+        """[keys and values, position, head, size], holding what rounding left of them."""
+        if cache not in self._caches:
+            self._caches[cache] = torch.zeros(2, cache.context, cache.heads, cache.head_size, device=self._place)
+        return self._caches[cache]
+
+    def _decoded(self, buffer: ops.Buffer, tokens: int) -> torch.Tensor:
+        rows, width = self._rows(buffer, tokens), buffer.width
+        return rows[:, :width] * rows[:, width : width + 4].view(torch.float32)
+
+    def _product(self, inputs: torch.Tensor, matrix: Matrix) -> torch.Tensor:
+        self._bytes += matrix.rows * matrix.row_bytes
+        blocks = (matrix[start : start + ROWS_AT_ONCE] for start in range(0, matrix.rows, ROWS_AT_ONCE))
+        outputs = torch.cat([inputs @ self._tensor(block.integers()).T for block in blocks], -1)
+        return outputs * self._tensor(matrix.scales) + (0 if matrix.bias is None else self._tensor(matrix.bias))
+
+    def _encode(self, operation: ops.Encode, trip: Pass) -> None:
+        rows = self._rows(operation.source, trip.first_row + trip.tokens)[trip.first_row :]
+        if operation.epsilon is not None:
+            rows = _normalize(rows, operation.epsilon)
+        width = operation.target.width
+        codes, scales = quantize_vectors(rotate(rows * self._tensor(operation.gain), width))
+        tail = [scales.view(torch.int8), codes.sum(-1, keepdim=True).int().view(torch.int8)]
+        self._rows(operation.target, trip.tokens)[:, : width + 8] = torch.cat([codes.to(torch.int8), *tail], -1)
+
+    def _project(self, operation: ops.Project, trip: Pass) -> None:
+        outputs = self._product(self._decoded(operation.source, trip.tokens), operation.matrix)
+        target = self._rows(operation.target, trip.tokens)
+        target[:] = target + outputs if operation.accumulate else outputs
+
+    def _rotary(self, operation: ops.Rotary, trip: Pass) -> None:
+        cache = operation.cache
+        cosines, sines = self._rows(operation.angles, trip.tokens)[:, None].chunk(2, -1)
+
+        def heads(buffer: ops.Buffer) -> torch.Tensor:
+            return self._rows(buffer, trip.tokens).unflatten(-1, (-1, cache.head_size))
+
+        def turned(rows: torch.Tensor, gain: np.ndarray | None) -> torch.Tensor:
+            if gain is not None:
+                rows = _normalize(rows, operation.epsilon) * self._tensor(gain)
+            first, second = rows.chunk(2, -1)
+            rows = torch.cat([first * cosines - second * sines, second * cosines + first * sines], -1)
+            return rotate(rows) if cache.bits == 8 else rows
+
+        heads(operation.query)[:] = turned(heads(operation.query), operation.query_gain)
+        entries = torch.stack([turned(heads(operation.key), operation.key_gain), heads(operation.value)])
+        rounded = torch.mul(*quantize_vectors(entries)) if cache.bits == 8 else entries.clamp(-65504, 65504).half()
+        self._cache(cache)[:, trip.position : trip.position + trip.tokens] = rounded
+
+    def _attend(self, operation: ops.Attend, trip: Pass) -> None:
+        cache, end = operation.cache, trip.position + trip.tokens
+        keys, values = self._cache(cache)[:, :end]
+        queries = self._rows(operation.query, trip.tokens).unflatten(-1, (cache.heads, -1, cache.head_size))
+        positions = torch.arange(end, device=self._place)
+        age = positions[trip.position :, None] - positions
+        seen = (age >= 0) & (age < (operation.window or end))
+        scores = torch.einsum("thgd,phd->hgtp", queries, keys) * operation.scale
+        mixed = torch.einsum("hgtp,phd->thgd", scores.masked_fill(~seen, -torch.inf).softmax(-1), values)
+        self._rows(operation.target, trip.tokens)[:] = mixed.flatten(1)
+        self._bytes += int(seen.any(0).sum()) * cache.position_bytes
+
+    def _route(self, operation: ops.Route, trip: Pass) -> None:
+        scores = _normalize(self._rows(operation.source, trip.tokens), operation.epsilon)
+        best, choices = (scores @ self._tensor(operation.router).T).topk(operation.choices.width)
+        self._rows(operation.choices, trip.tokens)[:] = choices
+        self._rows(operation.shares, trip.tokens)[:] = best.softmax(-1)
+        self._bytes += operation.router.nbytes
+
+    def _fire(self, operation: ops.Neurons, trip: Pass) -> None:
+        inputs, routing = self._decoded(operation.source, trip.tokens), operation.routing
+        total = torch.zeros_like(inputs)
+        for expert in range(operation.experts):
+            tokens, shares = torch.arange(trip.tokens, device=self._place), torch.ones_like(inputs[:, :1])
+            if routing:
+                tokens, slots = torch.where(self._rows(routing.choices, trip.tokens) == routing.first_expert + expert)
+                shares = self._rows(routing.shares, trip.tokens)[tokens, slots, None]
+            listed = operation.neurons + expert * operation.expert_size
+            for start in range(0, len(listed) if len(tokens) else 0, FIRING_BLOCK):
+                block = listed[start : start + FIRING_BLOCK]
+                total[tokens] += self._fire_block(operation, block, inputs[tokens], trip.prompt) * shares
+        self._rows(operation.target, trip.tokens)[:] = total
+
+    def _fire_block(self, block: ops.Neurons, rows: np.ndarray, inputs: torch.Tensor, prompt: bool) -> torch.Tensor:
+        gate, up, down = (
+            self._product(inputs, block.gate[rows]),
+            self._product(inputs, block.up[rows]),
+            block.down[rows],
+        )
+        firing = ACTIVATIONS[block.activation](gate) * up * self._tensor(down.scales)
+        weights = self._tensor(down.integers())
+        self._neurons += firing.numel()
+        self._bytes += down.rows * down.row_bytes
+        if not prompt:
+            return firing @ weights
+        return decomposed_product(firing, weights, _normalize(firing, 1e-37).abs() > OUTLIER_THRESHOLD)
+
+    def _merge(self, operation: ops.Merge, trip: Pass) -> None:
+        total = torch.stack([self._rows(part, trip.tokens) for part in operation.parts]).sum(0)
+        outputs = unrotate(total)[:, : operation.target.width] * self._tensor(operation.gain)
+        bias = 0 if operation.bias is None else self._tensor(operation.bias)
+        self._rows(operation.target, trip.tokens).add_(outputs + bias)

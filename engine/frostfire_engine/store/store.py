@@ -1,0 +1,138 @@
+"""A prepared model on disk: `weights.bin`, mapped as it lies, and `store.json`, which says what is where."""
+
+import math
+import mmap
+import os
+import zlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from frostfire_engine import records
+from frostfire_engine.errors import UserError
+from frostfire_engine.families.architecture import Architecture
+from frostfire_engine.prepared import REMEDY
+from frostfire_engine.store.rows import Matrix
+
+VERSION = 1
+ALIGNMENT = 4096
+
+
+@dataclass(frozen=True)
+class Entry:
+    dtype: Literal["uint8", "int32", "float16", "float32"]
+    shape: tuple[int, ...]
+    offset: int
+
+
+@dataclass(frozen=True)
+class Manifest:
+    architecture: Architecture
+    bits: dict[str, int]  # by matrix
+    entries: dict[str, Entry]
+    size: int
+    crc32: int
+
+
+class StoreWriter:
+    """Appends arrays one at a time. The store exists only once `finish` has run."""
+
+    def __init__(self, folder: Path, architecture: Architecture) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name in ("store.json", "weights.bin"):  # unlinked, not truncated: another process may have it mapped
+            (folder / name).unlink(missing_ok=True)
+        self._folder, self._architecture = folder, architecture
+        self._file = (folder / "weights.bin").open("wb")
+        self._entries: dict[str, Entry] = {}
+        self._bits: dict[str, int] = {}
+        self._crc32 = 0
+
+    def __enter__(self) -> "StoreWriter":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()
+
+    def add(self, name: str, array: np.ndarray) -> None:
+        """Adding under the same name again, with nothing between, appends rows."""
+        if known := self._entries.get(name):
+            self._entries[name] = Entry(known.dtype, (known.shape[0] + len(array), *known.shape[1:]), known.offset)
+        else:
+            self._write(bytes(-self._file.tell() % ALIGNMENT))
+            fields = {"dtype": array.dtype.name, "shape": array.shape, "offset": self._file.tell()}
+            self._entries[name] = records.parse(Entry, fields)
+        self._write(np.ascontiguousarray(array).data)
+
+    def add_matrix(self, name: str, blocks: Iterable[Matrix]) -> None:
+        """Write a matrix from consecutive blocks of its rows."""
+        scales, biases = [], []
+        for block in blocks:
+            self._bits[name] = block.bits
+            self.add(f"{name}.packed", block.packed)
+            scales.append(block.scales)
+            biases += [] if block.bias is None else [block.bias]
+        self.add(f"{name}.scales", np.concatenate(scales))
+        if biases:
+            self.add(f"{name}.bias", np.concatenate(biases))
+
+    def finish(self) -> None:
+        self._file.flush()
+        os.fsync(self._file.fileno())
+        manifest = Manifest(self._architecture, self._bits, self._entries, self._file.tell(), self._crc32)
+        records.save(self._folder / "store.json", manifest, VERSION)
+
+    def _write(self, data: bytes | memoryview) -> None:
+        self._file.write(data)
+        self._crc32 = zlib.crc32(data, self._crc32)
+
+
+class Store:
+    """The file stays mapped for as long as this object or any array from it lives."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.manifest = records.load(folder / "store.json", Manifest, VERSION, REMEDY)
+        self.architecture = self.manifest.architecture
+        path = folder / "weights.bin"
+        if not path.is_file() or not 0 < path.stat().st_size == self.manifest.size:
+            raise self.damaged()
+        with path.open("rb") as file:
+            self._mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        self._bytes = np.frombuffer(self._mapping, np.uint8)
+
+    def damaged(self) -> UserError:
+        return UserError(f"The prepared model in {self.folder} is damaged: {REMEDY}.")
+
+    def is_intact(self) -> bool:
+        """Reads the whole file."""
+        crc32 = 0
+        with (self.folder / "weights.bin").open("rb") as file:
+            while block := file.read(1 << 24):
+                crc32 = zlib.crc32(block, crc32)
+        return crc32 == self.manifest.crc32
+
+    def optional(self, name: str) -> np.ndarray | None:
+        entry = self.manifest.entries.get(name)
+        if entry is None:
+            return None
+        end = entry.offset + math.prod(entry.shape) * np.dtype(entry.dtype).itemsize
+        if (
+            min(entry.shape, default=0) <= 0
+            or entry.offset % ALIGNMENT
+            or not 0 <= entry.offset < end <= len(self._bytes)
+        ):
+            raise self.damaged()
+        return self._bytes[entry.offset : end].view(entry.dtype).reshape(entry.shape)
+
+    def array(self, name: str) -> np.ndarray:
+        array = self.optional(name)
+        if array is None:
+            raise self.damaged()
+        return array
+
+    def matrix(self, name: str) -> Matrix:
+        packed, scales = self.array(f"{name}.packed"), self.array(f"{name}.scales")
+        return Matrix(self.manifest.bits[name], packed, scales, self.optional(f"{name}.bias"))

@@ -1,0 +1,66 @@
+"""Stores filled directly with random weights, to test and time the kernels without a checkpoint."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from frostfire_engine.families.architecture import Architecture
+from frostfire_engine.store.rows import Matrix, padded
+from frostfire_engine.store.store import Store, StoreWriter
+
+BLOCK_ROWS = 4096
+
+
+def llama_shape(
+    layers: int, hidden: int, neurons: int, heads: int, kv_heads: int, head_size: int, vocabulary: int
+) -> Architecture:
+    return Architecture(
+        family="llama",
+        vocabulary=vocabulary,
+        hidden=hidden,
+        heads=heads,
+        kv_heads=kv_heads,
+        head_size=head_size,
+        neurons=neurons,
+        windows=(0,) * layers,
+        max_context=32768,
+        epsilon=1e-5,
+        attention_scale=head_size**-0.5,
+        rope_frequencies=tuple(10000 ** (-2 * pair / head_size) for pair in range(head_size // 2)),
+    )
+
+
+def random_matrix(random: np.random.Generator, rows: int, width: int, bits: int, bias: bool = False) -> Matrix:
+    """Turns inputs of about unit size into outputs of about unit size."""
+    packed = random.integers(0, 2**64, (rows, padded(width) * bits // 64), np.uint64).view(np.uint8)
+    if bits == 8:
+        np.maximum(packed, 1, out=packed)  # quantising never yields -128, which AVX2 cannot negate
+    scales = random.uniform(0.5, 1.5, rows) / (74 if bits == 8 else 32) / np.sqrt(width)
+    return Matrix(bits, packed, scales.astype(np.float32), random.standard_normal(rows, np.float32) if bias else None)
+
+
+def random_store(folder: Path, model: Architecture, bits: int, seed: int = 0) -> Store:
+    random = np.random.default_rng(seed)
+
+    def blocks(rows: int, width: int) -> Iterator[Matrix]:
+        for start in range(0, rows, BLOCK_ROWS):
+            yield random_matrix(random, min(BLOCK_ROWS, rows - start), width, bits)
+
+    gains = dict.fromkeys(("attention_gain", "neurons_gain", "merge_gain"), model.hidden)
+    gains |= {"output_gain": model.heads * model.head_size, "query_norm": model.head_size, "key_norm": model.head_size}
+    with StoreWriter(folder, model) as writer:
+        for name, shape in model.matrix_shapes().items():
+            writer.add_matrix(name, blocks(*shape))
+        for layer in range(model.layers):
+            for role, length in gains.items():
+                writer.add(f"{layer}.{role}", random.uniform(0.3, 0.9, length).astype(np.float32))
+            if model.experts > 1:
+                router = random.standard_normal((model.experts, model.hidden), np.float32)
+                writer.add(f"{layer}.router", router * np.float32(model.hidden**-0.5))
+        writer.add("head_gain", np.full(model.hidden, 2, np.float32))
+        for start in range(0, model.vocabulary, BLOCK_ROWS):
+            shape = (min(BLOCK_ROWS, model.vocabulary - start), model.hidden)
+            writer.add("embedding", random.standard_normal(shape, np.float32).astype(np.float16))
+        writer.finish()
+    return Store(folder)

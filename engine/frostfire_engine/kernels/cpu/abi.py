@@ -1,0 +1,76 @@
+"""The compiled library and the structs of `c/phases.h`."""
+
+import ctypes
+from ctypes import c_double, c_int64, c_void_p
+from enum import IntEnum
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from frostfire_engine.errors import UserError
+from frostfire_engine.kernels.cpu import build
+
+FIRING_BLOCK, FIRING_BYTES = 256, 320
+KEY_TILE, SPARE_POSITIONS = 16, 64
+CACHE_LINE = 64
+MASK_BYTES = 128
+
+Kind = IntEnum(
+    "Kind", "ENCODE PROJECT PROJECT_PROMPT ROTARY ATTEND ROUTE FIRE COLLECT FIRE_PROMPT DOWN_PROMPT MERGE READ", start=0
+)
+
+
+class Struct(ctypes.Structure):
+    """Takes arrays for its pointers, and keeps them alive."""
+
+    def __init__(self, **fields: Any) -> None:
+        self.kept = fields
+        super().__init__(**{name: it.ctypes.data if isinstance(it, np.ndarray) else it for name, it in fields.items()})
+
+
+def _struct(name: str, pointers: str, integers: str, reals: str = "", **nested: type[Struct]) -> type[Struct]:
+    groups = ((pointers, c_void_p), (integers, c_int64), (reals, c_double))
+    fields = [(field, kind) for names, kind in groups for field in names.split()]
+    return type(name, (Struct,), {"_fields_": [*fields, *nested.items()]})
+
+
+Matrix = _struct("Matrix", "packed levels scales bias", "rows width bits")
+Cache = _struct("Cache", "keys values key_scales value_scales", "heads head_size positions bits")
+Encode = _struct("Encode", "source gain target", "source_width width", "epsilon")
+Project = _struct("Project", "source target", "accumulate", matrix=Matrix)
+Rotary = _struct("Rotary", "query key value angles query_gain key_gain", "group", "epsilon", cache=Cache)
+Attend = _struct("Attend", "query target", "group window", "scale", cache=Cache)
+Route = _struct("Route", "source router choices shares", "width experts slots", "epsilon")
+Neurons = _struct(
+    "Neurons",
+    "source target neurons choices shares totals firings",
+    "listed slots first_expert experts expert_size relu",
+    gate=Matrix,
+    up=Matrix,
+    down=Matrix,
+)
+Merge = _struct("Merge", "first second gain bias target", "target_width width")
+Read = _struct("Read", "start", "bytes")
+
+_SIGNATURES = {
+    "ff_instruction_sets": (),
+    "ff_pool_bytes": (),
+    "ff_scratch_bytes": (c_int64, c_int64),
+    "ff_start": (c_void_p, c_int64, c_int64, c_void_p),
+    "ff_stop": (c_void_p,),
+    "ff_run": (c_void_p, c_void_p, c_int64, c_void_p, c_void_p, c_int64, c_int64, c_int64, c_int64),
+    "ff_work": (c_void_p, c_void_p),
+}
+
+
+@cache
+def library(path: Path = build.HERE / build.LIBRARIES[build.NATIVE]) -> ctypes.CDLL:
+    if not path.exists():
+        raise UserError("The CPU kernels are not built: run `python3 installers/bootstrap.py`, or install again.")
+    loaded = ctypes.CDLL(str(path))
+    for name, arguments in _SIGNATURES.items():
+        function = getattr(loaded, name)
+        function.argtypes, function.restype = arguments, c_int64
+    return loaded

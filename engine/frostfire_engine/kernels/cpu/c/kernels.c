@@ -1,0 +1,35 @@
+// Compiled once for each instruction set, with TABLE naming the result.
+#include "integers.h"
+
+#include "attention.h"
+#include "decoding.h"
+#include "prompts.h"
+#include "tokens.h"
+
+enum { READ_BYTES = 1 << 20 };
+
+static int64_t read_tasks(const void *operation, const Pass *pass) { return ((const Read *)operation)->bytes / READ_BYTES; }
+
+// The plain loop that measures how fast memory can be read.
+static void read_plainly(const void *operation, Worker *worker, int64_t task) {
+    const uint8_t *start = ((const Read *)operation)->start + task * READ_BYTES;
+    Bytes seen = 0;
+    for (int64_t i = 0; i < READ_BYTES; i += BYTES) seen ^= BYTES_AT(start + i);
+    BYTES_AT(worker->scratch) = seen;
+    worker->bytes += READ_BYTES;
+}
+
+const Kernel TABLE[KINDS] = {
+    [ENCODE] = {token_tasks, encode},
+    [PROJECT] = {project_tasks, project},
+    [PROJECT_PROMPT] = {project_tasks, project_prompt},
+    [ROTARY] = {rotary_tasks, rotary},
+    [ATTEND] = {attend_tasks, attend},
+    [ROUTE] = {token_tasks, route},
+    [FIRE] = {fire_tasks, fire},
+    [COLLECT] = {collect_tasks, collect},
+    [FIRE_PROMPT] = {fire_prompt_tasks, fire_prompt},
+    [DOWN_PROMPT] = {down_prompt_tasks, down_prompt},
+    [MERGE] = {token_tasks, merge},
+    [READ] = {read_tasks, read_plainly},
+};

@@ -1,0 +1,114 @@
+// What Python hands to C. `abi.py` mirrors these structs; every field is eight bytes, so neither side pads.
+#pragma once
+#include <stdint.h>
+
+enum { GROUP = 128, CODES_TAIL = 64, DECODE_TOKENS = 4, MAX_WIDTH = 32768, MAX_HEAD_SIZE = 256, MAX_EXPERTS = 1024 };
+enum { FIRING_BLOCK = 256, ATTENTION_ROWS = 4 };
+
+typedef struct { int64_t tokens, position, first_row, threads; } Pass;
+
+typedef struct {
+    const uint8_t *packed, *levels;
+    const float *scales, *bias;
+    int64_t rows, width, bits;
+} Matrix;
+
+// Keys are [head][position / 16][dimension][16], so that scoring needs no sum across lanes. Values are
+// [head][position][dimension], and scales [head][position]. `positions` has 64 to spare, for reading whole tiles.
+typedef struct {
+    void *keys, *values;
+    float *key_scales, *value_scales;
+    int64_t heads, head_size, positions, bits;
+} Cache;
+
+typedef struct {
+    const float *source, *gain;
+    int8_t *target;
+    int64_t source_width, width;
+    double epsilon;  // negative: no norm
+} Encode;
+
+typedef struct {
+    const int8_t *source;
+    float *target;
+    int64_t accumulate;
+    Matrix matrix;
+} Project;
+
+typedef struct {
+    float *query;
+    const float *key, *value, *angles, *query_gain, *key_gain;
+    int64_t group;  // query heads to a key head
+    double epsilon;
+    Cache cache;
+} Rotary;
+
+typedef struct {
+    const float *query;
+    float *target;
+    int64_t group, window;
+    double scale;
+    Cache cache;
+} Attend;
+
+typedef struct {
+    const float *source, *router;
+    int32_t *choices;
+    float *shares;
+    int64_t width, experts, slots;
+    double epsilon;
+} Route;
+
+// One token's firing over a block of neurons, as LLM.int8() splits it. At most 256 / 6² values can be outliers.
+typedef struct {
+    int8_t codes[FIRING_BLOCK];
+    float scale;
+    int32_t sum, outliers;
+    uint8_t outlier_places[20];
+    float outlier_values[8];
+} Firing;
+
+typedef struct {
+    const int8_t *source;
+    float *target;
+    const int32_t *neurons, *choices;  // no choices: a dense block
+    const float *shares;
+    double *totals;   // decoding: [thread][token][width], all zero between operations
+    Firing *firings;  // prompts: [block][token][slot]
+    int64_t listed, slots, first_expert, experts, expert_size, relu;
+    Matrix gate, up, down;
+} Neurons;
+
+typedef struct {
+    const float *first, *second, *gain, *bias;
+    float *target;
+    int64_t target_width, width;
+} Merge;
+
+typedef struct {
+    const uint8_t *start;
+    int64_t bytes;
+} Read;
+
+enum { ENCODE, PROJECT, PROJECT_PROMPT, ROTARY, ATTEND, ROUTE, FIRE, COLLECT, FIRE_PROMPT, DOWN_PROMPT, MERGE, READ, KINDS };
+
+// A phase is a set of independent tasks. It starts once the first `after` phases are complete.
+typedef struct {
+    int64_t kind, after;
+    const void *operation;
+} Phase;
+
+typedef struct {
+    _Alignas(64) Pass pass;
+    uint8_t *scratch;
+    int64_t index, neurons, bytes;
+} Worker;
+
+typedef struct {
+    int64_t (*tasks)(const void *operation, const Pass *pass);
+    void (*run)(const void *operation, Worker *worker, int64_t task);
+} Kernel;
+
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
+#define BLOCKS(count, size) (((count) + (size) - 1) / (size))

@@ -1,0 +1,50 @@
+// The operations that take one token to a task: Encode, Route and Merge.
+#pragma once
+#include "rotation.h"
+
+static int64_t token_tasks(const void *operation, const Pass *pass) { return pass->tokens; }
+
+static void encode(const void *operation, Worker *worker, int64_t token) {
+    const Encode *op = operation;
+    const int64_t count = op->source_width;
+    const float *restrict source = op->source + (worker->pass.first_row + token) * count, *restrict gain = op->gain;
+    const float norm = op->epsilon < 0 ? 1 : inverse_rms(source, count, op->epsilon);
+    float *restrict values = (float *)worker->scratch;
+    for (int64_t i = 0; i < count; i++) values[i] = source[i] * norm * gain[i];
+    memset(values + count, 0, (op->width - count) * sizeof *values);
+    rotate(values, op->width);
+    int8_t *codes = op->target + token * (op->width + CODES_TAIL);
+    *(float *)(codes + op->width) = quantize(values, op->width, codes, (int32_t *)(codes + op->width) + 1);
+}
+
+static void merge(const void *operation, Worker *worker, int64_t token) {
+    const Merge *op = operation;
+    const int64_t width = op->width, count = op->target_width;
+    float *restrict values = (float *)worker->scratch, *restrict target = op->target + token * count;
+    memcpy(values, op->first + token * width, width * sizeof *values);
+    if (op->second)
+        for (int64_t i = 0; i < width; i += 16) FLOATS(values + i) += FLOATS(op->second + token * width + i);
+    unrotate(values, width);
+    const float *restrict gain = op->gain, *restrict bias = op->bias;
+    for (int64_t i = 0; i < count; i++) target[i] += values[i] * gain[i] + (bias ? bias[i] : 0);
+}
+
+static void route(const void *operation, Worker *worker, int64_t token) {
+    const Route *op = operation;
+    const float *source = op->source + token * op->width, norm = inverse_rms(source, op->width, op->epsilon);
+    float scores[MAX_EXPERTS], *shares = op->shares + token * op->slots, total = 0;
+    int32_t *choices = op->choices + token * op->slots;
+    uint8_t taken[MAX_EXPERTS] = {0};
+    for (int64_t expert = 0; expert < op->experts; expert++)
+        scores[expert] = dot_floats(source, op->router + expert * op->width, op->width) * norm;
+    for (int64_t slot = 0; slot < op->slots; slot++) {
+        int32_t best = -1;
+        for (int32_t expert = 0; expert < op->experts; expert++)
+            if (!taken[expert] && (best < 0 || scores[expert] > scores[best])) best = expert;
+        taken[best] = 1;
+        choices[slot] = best;
+        total += shares[slot] = exponential((Floats)(scores[best] - scores[choices[0]])).s0;
+    }
+    for (int64_t slot = 0; slot < op->slots; slot++) shares[slot] /= total;
+    if (token == 0) worker->bytes += op->experts * op->width * sizeof(float);
+}

@@ -1,0 +1,175 @@
+"""From operations to the phases that C walks."""
+
+import ctypes
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from frostfire_engine.kernels import operations as ops
+from frostfire_engine.kernels.cpu import abi
+from frostfire_engine.kernels.cpu.abi import Kind
+from frostfire_engine.kernels.cpu.memory import CacheMemory, zeros
+from frostfire_engine.store.rows import LEVELS, Matrix
+
+_TABLES = {bits: np.resize(levels, 64) for bits, levels in LEVELS.items()}
+_DECODING = {abi.Project: (Kind.PROJECT,), abi.Neurons: (Kind.FIRE, Kind.COLLECT)}
+_PROMPTS = {abi.Project: (Kind.PROJECT_PROMPT,), abi.Neurons: (Kind.FIRE_PROMPT, Kind.DOWN_PROMPT)}
+_EITHER = {
+    abi.Encode: (Kind.ENCODE,),
+    abi.Rotary: (Kind.ROTARY,),
+    abi.Attend: (Kind.ATTEND,),
+    abi.Route: (Kind.ROUTE,),
+    abi.Merge: (Kind.MERGE,),
+}
+
+
+@dataclass(frozen=True)
+class Program:
+    decoding: np.ndarray  # a row for each `Phase`
+    prompts: np.ndarray
+    structs: Sequence[abi.Struct]  # what the phases point to
+    context: int | None  # of the shortest cache that it touches
+
+
+def _matrix(matrix: Matrix) -> abi.Struct:
+    return abi.Matrix(
+        packed=matrix.packed,
+        levels=_TABLES[matrix.bits],
+        scales=matrix.scales,
+        bias=matrix.bias,
+        rows=matrix.rows,
+        width=matrix.width,
+        bits=matrix.bits,
+    )
+
+
+def _phases(operations: Sequence[ops.Operation], structs: list[abi.Struct], kinds: dict) -> Iterator[tuple[int, ...]]:
+    """A phase waits only for those that it conflicts with, so query, key and value run as one stretch of work."""
+    written: dict[Hashable, int] = {}
+    touched: dict[Hashable, int] = {}
+    count = 0
+    for operation, struct in zip(operations, structs, strict=True):
+        reads, changes = ops.accesses(operation)
+        writes = {*changes, "neuron scratch"} if isinstance(operation, ops.Neurons) else {*changes}
+        after = max([written.get(name, 0) for name in reads] + [touched.get(name, 0) for name in writes])
+        for kind in kinds[type(struct)]:
+            yield kind, after, ctypes.addressof(struct)
+            after = count = count + 1
+        written |= dict.fromkeys(writes, count)
+        touched |= dict.fromkeys([*reads, *writes], count)
+
+
+class Lowering:
+    """Owns the memory that the phases point to."""
+
+    def __init__(self, capacity: int, threads: int) -> None:
+        self._capacity, self._threads = capacity, threads
+        self._arrays: dict[ops.Buffer, np.ndarray] = {}
+        self._scratch: dict[tuple, np.ndarray] = {}
+        self.caches: dict[ops.Cache, CacheMemory] = {}
+
+    def array(self, buffer: ops.Buffer) -> np.ndarray:
+        if buffer not in self._arrays:
+            self._arrays[buffer] = zeros((self._capacity, buffer.row_length), buffer.dtype)
+        return self._arrays[buffer]
+
+    def cache(self, cache: ops.Cache) -> CacheMemory:
+        if cache not in self.caches:
+            self.caches[cache] = CacheMemory(cache)
+        return self.caches[cache]
+
+    def program(self, operations: Sequence[ops.Operation]) -> Program:
+        structs = [self._struct(operation) for operation in operations]
+        decoding, prompts = (
+            np.array(list(_phases(operations, structs, _EITHER | kinds)), np.int64) for kinds in (_DECODING, _PROMPTS)
+        )
+        contexts = [it.cache.context for it in operations if isinstance(it, ops.Rotary | ops.Attend)]
+        return Program(decoding, prompts, structs, min(contexts, default=None))
+
+    def _shared(self, shape: tuple[int, ...], dtype: str) -> np.ndarray:
+        if (shape, dtype) not in self._scratch:
+            self._scratch[shape, dtype] = zeros(shape, dtype)
+        return self._scratch[shape, dtype]
+
+    def _struct(self, op: ops.Operation) -> abi.Struct:
+        at = self.array
+        match op:
+            case ops.Encode(source, target, gain, epsilon):
+                return abi.Encode(
+                    source=at(source),
+                    gain=gain,
+                    target=at(target),
+                    source_width=source.width,
+                    width=target.width,
+                    epsilon=-1 if epsilon is None else epsilon,
+                )
+            case ops.Project(source, matrix, target, accumulate):
+                return abi.Project(source=at(source), target=at(target), accumulate=accumulate, matrix=_matrix(matrix))
+            case ops.Rotary():
+                return abi.Rotary(
+                    query=at(op.query),
+                    key=at(op.key),
+                    value=at(op.value),
+                    angles=at(op.angles),
+                    query_gain=op.query_gain,
+                    key_gain=op.key_gain,
+                    group=op.query.width // op.key.width,
+                    epsilon=op.epsilon,
+                    cache=self.cache(op.cache).struct,
+                )
+            case ops.Attend(query, cache, target, scale, window):
+                return abi.Attend(
+                    query=at(query),
+                    target=at(target),
+                    group=query.width // (cache.heads * cache.head_size),
+                    window=min(window, cache.context),
+                    scale=scale,
+                    cache=self.cache(cache).struct,
+                )
+            case ops.Route(source, router, epsilon, choices, shares):
+                return abi.Route(
+                    source=at(source),
+                    router=router,
+                    choices=at(choices),
+                    shares=at(shares),
+                    width=source.width,
+                    experts=len(router),
+                    slots=choices.width,
+                    epsilon=epsilon,
+                )
+            case ops.Neurons():
+                return self._neurons(op)
+            case ops.Merge(parts, target, gain, bias):
+                return abi.Merge(
+                    first=at(parts[0]),
+                    second=at(parts[1]) if parts[1:] else None,
+                    gain=gain,
+                    bias=bias,
+                    target=at(target),
+                    target_width=target.width,
+                    width=parts[0].width,
+                )
+
+    def _neurons(self, op: ops.Neurons) -> abi.Struct:
+        routing = op.routing
+        slots = routing.choices.width if routing else 1
+        blocks = 1 << (len(op.neurons) // abi.FIRING_BLOCK).bit_length()  # rounded up, so that layers share scratch
+        return abi.Neurons(
+            source=self.array(op.source),
+            target=self.array(op.target),
+            neurons=op.neurons,
+            choices=self.array(routing.choices) if routing else None,
+            shares=self.array(routing.shares) if routing else None,
+            totals=self._shared((self._threads, ops.DECODE_TOKENS, op.target.width), "float64"),
+            firings=self._shared((blocks, self._capacity, slots, abi.FIRING_BYTES), "uint8"),
+            listed=len(op.neurons),
+            slots=slots,
+            first_expert=routing.first_expert if routing else 0,
+            experts=op.experts,
+            expert_size=op.expert_size,
+            relu=op.activation == "relu",
+            gate=_matrix(op.gate),
+            up=_matrix(op.up),
+            down=_matrix(op.down),
+        )

@@ -1,0 +1,41 @@
+"""The CPU's buffers and KV cache."""
+
+import math
+import mmap
+import sys
+
+import numpy as np
+
+from frostfire_engine.kernels.cpu import abi
+from frostfire_engine.kernels.operations import Cache
+
+
+def zeros(shape: tuple[int, ...], dtype: str) -> np.ndarray:
+    """Aligned to a page, and resident only where it has been written."""
+    size = math.prod(shape)
+    length = max(size * np.dtype(dtype).itemsize, 1)
+    pages = mmap.mmap(-1, length) if sys.platform == "win32" else mmap.mmap(-1, length, flags=mmap.MAP_PRIVATE)
+    return np.frombuffer(pages, dtype, size).reshape(shape)
+
+
+class CacheMemory:
+    """Laid out as `Cache` in c/phases.h describes."""
+
+    def __init__(self, cache: Cache) -> None:
+        tiles = -(-(cache.context + abi.SPARE_POSITIONS) // abi.KEY_TILE)
+        self.positions = tiles * abi.KEY_TILE
+        entries = (cache.heads, tiles, cache.head_size * abi.KEY_TILE), "int8" if cache.bits == 8 else "float16"
+        scales = (cache.heads, tiles, abi.KEY_TILE), "float32"
+        arrays = {"keys": entries, "values": entries, "key_scales": scales, "value_scales": scales}
+        made = {name: zeros(*layout) for name, layout in arrays.items()}
+        self._used = list(made.values())[: 4 if cache.bits == 8 else 2]
+        self.struct = abi.Cache(
+            **made, heads=cache.heads, head_size=cache.head_size, positions=self.positions, bits=cache.bits
+        )
+
+    def save(self, length: int) -> list[np.ndarray]:
+        return [array[:, : -(-length // abi.KEY_TILE)].copy() for array in self._used]
+
+    def restore(self, saved: list[np.ndarray]) -> None:
+        for array, tiles in zip(self._used, saved, strict=True):
+            array[:, : tiles.shape[1]] = tiles

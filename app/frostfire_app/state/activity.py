@@ -1,0 +1,63 @@
+"""The figures behind the dashboard."""
+
+from collections import deque
+from dataclasses import dataclass
+
+import psutil
+
+from frostfire_app.state.watchers import Watchers
+from frostfire_engine import hardware
+from frostfire_engine.protocol import Loaded, Telemetry
+
+SAMPLES_KEPT = 120
+
+
+@dataclass(frozen=True)
+class Sample:
+    tokens_per_second: float
+    gpu_neurons_per_second: float
+    cpu_neurons_per_second: float
+
+
+class Activity:
+    """What the loaded model has done lately."""
+
+    def __init__(self) -> None:
+        self.changed = Watchers()
+        self.samples: deque[Sample] = deque(maxlen=SAMPLES_KEPT)
+        self.ram_bytes = self.vram_bytes = 0
+
+    def begin(self, loaded: Loaded | None) -> None:
+        self.samples.clear()
+        self.ram_bytes, self.vram_bytes = (loaded.ram_bytes, loaded.vram_bytes) if loaded else (0, 0)
+        self.changed.tell()
+
+    def record(self, telemetry: Telemetry) -> None:
+        self.ram_bytes, self.vram_bytes = telemetry.ram_bytes, telemetry.vram_bytes
+        if telemetry.seconds > 0:
+            counts = telemetry.tokens, telemetry.neuron_load.gpu, telemetry.neuron_load.cpu
+            self.samples.append(Sample(*(count / telemetry.seconds for count in counts)))
+        self.changed.tell()
+
+
+@dataclass(frozen=True)
+class Reading:
+    ram_used_bytes: int
+    ram_total_bytes: int
+    gpu: hardware.GpuReading
+
+
+def take_reading(card: hardware.Gpu | None) -> Reading:
+    """May wait for the driver."""
+    memory = psutil.virtual_memory()
+    gpu = hardware.read_gpu(card.uuid) if card else hardware.GpuReading()
+    return Reading(memory.total - memory.available, memory.total, gpu)
+
+
+def card_to_chart(machine: hardware.Machine, choice: str, name_in_use: str | None) -> hardware.Gpu | None:
+    """`choice` is as in Options.gpu. A card that is switched off is still worth watching."""
+    if choice == "emulated":
+        return None
+    if choice.isdecimal():
+        return next((card for card in machine.gpus if card.index == int(choice)), None)
+    return max(machine.gpus, key=lambda card: (card.name == name_in_use, card.free_bytes), default=None)

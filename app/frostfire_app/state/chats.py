@@ -1,0 +1,214 @@
+"""Chats in SQLite. Messages form a tree through their parent links, and a chat shows the path to one leaf."""
+
+import json
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from frostfire_engine import records
+from frostfire_engine.errors import UserError
+from frostfire_engine.protocol import Mode
+
+VERSION = 1
+TITLE_LENGTH = 80
+
+_SCHEMA = f"""
+BEGIN;
+CREATE TABLE chats (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    title TEXT NOT NULL,
+    system_prompt TEXT NOT NULL,
+    updated REAL NOT NULL,
+    leaf_id INTEGER,
+    deleted INTEGER NOT NULL DEFAULT 0
+);
+CREATE TABLE messages (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    chat_id INTEGER NOT NULL REFERENCES chats ON DELETE CASCADE,
+    parent_id INTEGER,
+    role TEXT NOT NULL,
+    created REAL NOT NULL,
+    text TEXT NOT NULL,
+    reasoning TEXT NOT NULL DEFAULT '',
+    details TEXT NOT NULL DEFAULT '{{}}'
+);
+CREATE INDEX messages_by_parent ON messages (chat_id, parent_id);
+PRAGMA user_version = {VERSION};
+COMMIT;
+"""
+
+Role = Literal["user", "assistant"]
+
+
+@dataclass(frozen=True)
+class Chat:
+    id: int
+    title: str
+    system_prompt: str
+
+
+@dataclass
+class Details:
+    """How a reply came about."""
+
+    ending: Literal["stop", "length", "cancelled", "failed"] | None = None  # None: unfinished
+    error: str = ""
+    notices: tuple[str, ...] = ()
+    model: str = ""
+    mode: Mode | None = None
+    emulated: bool = False
+    tokens: int = 0
+    decode_tps: float = 0.0
+    first_token_seconds: float = 0.0
+
+
+@dataclass
+class ChatMessage:
+    id: int
+    chat_id: int
+    parent_id: int | None
+    role: Role
+    text: str
+    reasoning: str = ""
+    details: Details = field(default_factory=Details)
+
+
+class ChatStore:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._database = sqlite3.connect(path)
+        except (OSError, sqlite3.Error) as error:
+            raise UserError(f"{path} cannot be opened: set FROSTFIRE_HOME to a folder you can write to.") from error
+        try:
+            self._prepare()
+        except UserError:
+            self._database.close()
+            raise
+
+    def _prepare(self) -> None:
+        with self._transaction() as database:
+            (found,) = database.execute("PRAGMA user_version").fetchone()
+            if found > VERSION:
+                raise UserError(f"{self._path} was written by a newer Frostfire: update Frostfire to open it.")
+            # A commit survives a killed app without waiting for the disk, so the window can write as it goes.
+            database.executescript(
+                "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
+                "PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON;"
+            )
+            if found == 0:
+                database.executescript(_SCHEMA)
+            database.execute("DELETE FROM chats WHERE deleted")
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with self._database:
+                yield self._database
+        except sqlite3.OperationalError as error:
+            raise UserError(
+                f"Chats cannot be saved ({error}): free some disk space and close other programs that use {self._path}."
+            ) from error
+        except sqlite3.DatabaseError as error:
+            raise UserError(f"{self._path} is damaged: move it elsewhere to start with no chats.") from error
+
+    def _run(self, statement: str, *values: object) -> list[tuple]:
+        with self._transaction() as database:
+            return database.execute(statement, [_storable(value) for value in values]).fetchall()
+
+    def close(self) -> None:
+        self._database.close()
+
+    def chats(self) -> list[Chat]:
+        """The most recently used first."""
+        rows = self._run("SELECT id, title, system_prompt FROM chats WHERE NOT deleted ORDER BY updated DESC, id DESC")
+        return [Chat(*row) for row in rows]
+
+    def create(self, title: str, system_prompt: str = "") -> Chat:
+        [row] = self._run(
+            "INSERT INTO chats (title, system_prompt, updated) VALUES (?, ?, ?) RETURNING id, title, system_prompt",
+            _one_line(title),
+            system_prompt,
+            time.time(),
+        )
+        return Chat(*row)
+
+    def rename(self, chat_id: int, title: str) -> None:
+        if title.strip():
+            self._run("UPDATE chats SET title = ? WHERE id = ?", _one_line(title), chat_id)
+
+    def set_system_prompt(self, chat_id: int, system_prompt: str) -> None:
+        self._run("UPDATE chats SET system_prompt = ? WHERE id = ?", system_prompt, chat_id)
+
+    def set_deleted(self, chat_id: int, deleted: bool) -> None:
+        """A deleted chat can be brought back until the store is next opened."""
+        self._run("UPDATE chats SET deleted = ? WHERE id = ?", deleted, chat_id)
+
+    def add(self, chat_id: int, parent_id: int | None, role: Role, text: str = "") -> ChatMessage:
+        """The new message becomes the end of the chat's path; whatever else followed its parent stays as a branch."""
+        now = time.time()
+        with self._transaction() as database:
+            [(message_id, stored_text)] = database.execute(
+                "INSERT INTO messages (chat_id, parent_id, role, created, text) VALUES (?, ?, ?, ?, ?)"
+                " RETURNING id, text",
+                (chat_id, parent_id, role, now, _storable(text)),
+            ).fetchall()
+            database.execute("UPDATE chats SET leaf_id = ?, updated = ? WHERE id = ?", (message_id, now, chat_id))
+        return ChatMessage(message_id, chat_id, parent_id, role, stored_text)
+
+    def save(self, message: ChatMessage) -> None:
+        self._run(
+            "UPDATE messages SET text = ?, reasoning = ?, details = ? WHERE id = ?",
+            message.text,
+            message.reasoning,
+            json.dumps(asdict(message.details)),
+            message.id,
+        )
+
+    def path(self, chat_id: int) -> list[ChatMessage]:
+        """The messages on show, oldest first."""
+        rows = self._run(
+            """WITH RECURSIVE path(id) AS (
+                   SELECT leaf_id FROM chats WHERE id = ?
+                   UNION SELECT parent_id FROM messages JOIN path USING (id))
+               SELECT id, parent_id, role, text, reasoning, details FROM messages JOIN path USING (id) ORDER BY id""",
+            chat_id,
+        )
+        return [
+            ChatMessage(message_id, chat_id, parent_id, role, text, reasoning, records.parse(Details, json.loads(more)))
+            for message_id, parent_id, role, text, reasoning, more in rows
+        ]
+
+    def versions(self, message: ChatMessage) -> list[int]:
+        """The ids of this message and of those written in its place, oldest first."""
+        rows = self._run(
+            "SELECT id FROM messages WHERE chat_id = ? AND parent_id IS ? ORDER BY id",
+            message.chat_id,
+            message.parent_id,
+        )
+        return [message_id for (message_id,) in rows]
+
+    def show_version(self, chat_id: int, message_id: int) -> None:
+        """Lead the chat's path through this message, to the newest one that follows from it."""
+        self._run(
+            """WITH RECURSIVE below(id) AS (
+                   SELECT ? UNION SELECT messages.id FROM below JOIN messages ON chat_id = ? AND parent_id = below.id)
+               UPDATE chats SET leaf_id = (SELECT max(id) FROM below) WHERE id = ?""",
+            message_id,
+            chat_id,
+            chat_id,
+        )
+
+
+def _one_line(title: str) -> str:
+    return " ".join(title.split())[:TITLE_LENGTH]
+
+
+def _storable(value: object) -> object:
+    """Pasted text can hold half a surrogate pair, which UTF-8 cannot."""
+    return value.encode(errors="replace").decode() if isinstance(value, str) else value

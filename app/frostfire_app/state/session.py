@@ -1,0 +1,235 @@
+"""The window's dealings with the worker: what is loaded, the one job in hand, and what went wrong."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+from frostfire_app.state.activity import Activity
+from frostfire_app.state.runner import Runner
+from frostfire_app.state.settings import Preferences
+from frostfire_app.state.watchers import Watchers
+from frostfire_app.state.worker import Worker
+from frostfire_engine import protocol
+from frostfire_engine.protocol import Mode, ModelFiles, Options
+
+Listener = Callable[[protocol.Message], None]
+
+
+@dataclass
+class Job:
+    kind: Literal["calibrate", "load", "reply", "unload", "restart"]
+    request: protocol.Message
+    listener: Listener
+    progress: protocol.Progress | None  # None while a reply is being written
+
+    @property
+    def can_stop(self) -> bool:
+        return self.kind not in ("unload", "restart")
+
+    @property
+    def model(self) -> str | None:
+        """The model that is being calibrated or loaded."""
+        return self.request.model.name if isinstance(self.request, protocol.ModelRequest) else None
+
+
+@dataclass(frozen=True)
+class LoadedModel:
+    files: ModelFiles
+    options: Options
+    facts: protocol.Loaded
+
+
+@dataclass(frozen=True)
+class Report:
+    text: str
+    kind: Literal["notice", "failure", "gpu fault"]
+
+
+class Session:
+    """Lives on the UI thread. `changed` tells of `job` and `loaded`, `reported` of `report`."""
+
+    def __init__(self, home: Path, preferences: Preferences, runner: Runner, command: Sequence[str]) -> None:
+        self.changed, self.reported, self.files_changed = Watchers(), Watchers(), Watchers()
+        self.activity = Activity()
+        self.job: Job | None = None
+        self.loaded: LoadedModel | None = None
+        self.report: Report | None = None
+        self._preferences, self._runner = preferences, runner
+        self._worker_has_answered = False
+        self._worker = Worker(
+            home,
+            on_event=lambda event: runner.post(partial(self._on_event, event)),
+            on_death=lambda reason: runner.post(partial(self._on_death, reason)),
+            command=command,
+        )
+
+    @property
+    def can_begin(self) -> bool:
+        """A load gives way to whatever the user asks for next; other jobs must end first."""
+        return self.job is None or self.job.kind == "load"
+
+    def is_current(self, model: ModelFiles) -> bool:
+        """Whether the model is loaded, with the settings as they are now."""
+        wanted = model, self._preferences.options(model.name)
+        return self.loaded is not None and (self.loaded.files, self.loaded.options) == wanted
+
+    def calibrate(self, model: ModelFiles, mode: Mode | None) -> None:
+        options = replace(self._preferences.options(model.name), mode=mode)
+        self._begin("calibrate", protocol.Calibrate(self._worker.next_id(), model, options), self._tell_user)
+
+    def load(self, model: ModelFiles) -> None:
+        if not self.is_current(model):
+            self._load("load", model, self._tell_user)
+
+    def answer(self, model: ModelFiles, turns: tuple[protocol.Turn, ...], listener: Listener) -> None:
+        """Loads the model first if need be. The listener gets every event, and last an Outcome other than Loaded."""
+
+        def generate() -> None:
+            request = protocol.Generate(self._worker.next_id(), turns, self._preferences.saved.sampling)
+            self._begin("reply", request, listener)
+
+        def on_load_event(event: protocol.Message) -> None:
+            if isinstance(event, protocol.Loaded):
+                generate()
+            else:
+                listener(event)
+
+        if self.is_current(model):
+            generate()
+        else:
+            self._load("reply", model, on_load_event)
+
+    def release(self, model: ModelFiles, then: Callable[[], object] = lambda: None) -> None:
+        """Call `then` once the worker holds none of the model's files."""
+
+        def on_event(event: protocol.Message) -> None:
+            self._tell_user(event)
+            if isinstance(event, protocol.Done):
+                then()
+
+        if not self._worker.running or (self.loaded and self.loaded.files != model):
+            then()
+        else:
+            self._begin("unload", protocol.Unload(self._worker.next_id()), on_event)
+
+    def stop(self) -> None:
+        """Ends the job at once. The worker catches up before it serves the next, and its late events are ignored."""
+        if self.job is None or not self.job.can_stop:
+            return
+        request = self.job.request
+        self._worker.send(protocol.Cancel(request.request_id))
+        if isinstance(request, protocol.Load):  # it may have finished just now
+            self._worker.send(protocol.Unload(self._worker.next_id()))
+        self._on_event(protocol.Cancelled(request.request_id))
+
+    def close(self) -> None:
+        self._worker.stop()
+
+    def _load(self, kind: Literal["load", "reply"], model: ModelFiles, listener: Listener) -> None:
+        request = protocol.Load(self._worker.next_id(), model, self._preferences.options(model.name))
+        if self.job and replace(self.job.request, request_id=request.request_id) == request:
+            self.job.kind, self.job.listener = kind, listener
+            self.changed.tell()
+        else:
+            self._begin(kind, request, listener)
+
+    def _begin(
+        self, kind: Literal["calibrate", "load", "reply", "unload"], request: protocol.Message, listener: Listener
+    ) -> None:
+        self.stop()
+        stage = _FIRST_STAGE[type(request)] if self._worker.running else "Starting the engine"
+        self.job = Job(kind, request, listener, protocol.Progress(request.request_id, stage, 0, 0))
+        if not isinstance(request, protocol.Generate):
+            self._set_loaded(None)
+        try:
+            self._worker.send(request)
+        except OSError as error:
+            text = f"The engine could not start ({error.strerror}): free some memory and disk space, then try again."
+            self._on_event(protocol.Failed(request.request_id, text))
+        self.changed.tell()
+
+    def _on_event(self, event: protocol.Message) -> None:
+        self._worker_has_answered |= not isinstance(event, protocol.Failed | protocol.Cancelled)
+        if isinstance(event, protocol.Calibrated | protocol.Loaded):
+            self.files_changed.tell()
+        job = self.job
+        if job is None or job.request.request_id != event.request_id:
+            if isinstance(event, protocol.Failed) and event.gpu_fault:
+                self.stop()
+                self._replace_worker(event.text)
+            return
+        before = job.progress
+        match event:
+            case protocol.Progress():
+                job.progress = event
+            case protocol.TextDelta():
+                job.progress = None
+            case protocol.Telemetry():
+                self.activity.record(event)
+            case protocol.Outcome():
+                self.job = None
+        try:
+            self._note_outcome(job.request, event)
+        finally:
+            job.listener(event)
+            if self.job is not job or job.progress != before:
+                self.changed.tell()
+
+    def _note_outcome(self, request: protocol.Message, event: protocol.Message) -> None:
+        match request, event:
+            case protocol.Load(model=model, options=options), protocol.Loaded() as loaded:
+                self._set_loaded(LoadedModel(model, replace(options, mode=options.mode or loaded.mode), loaded))
+                if options.mode is None and loaded.mode:
+                    self._preferences.choose_mode(model.name, loaded.mode)
+            case protocol.Calibrate(model=model), protocol.Calibrated(mode=mode):
+                self._preferences.choose_mode(model.name, mode)
+            case _, protocol.Failed(gpu_fault=True, text=text):
+                self._replace_worker(text)
+
+    def _replace_worker(self, fault: str) -> None:
+        """After a fault on the card, the process's CUDA context is of no more use."""
+
+        def on_stopped(_: object) -> None:
+            self.job = None
+            self.changed.tell()
+            self._report(fault, "gpu fault")
+
+        self._set_loaded(None)
+        self.job = Job("restart", protocol.Message(0), self._tell_user, protocol.Progress(0, "Restarting", 0, 0))
+        self.changed.tell()
+        self._runner.run(self._worker.stop, on_stopped, on_stopped)
+
+    def _on_death(self, reason: str) -> None:
+        self._set_loaded(None)
+        if self.job and self.job.kind != "restart":
+            self._on_event(protocol.Failed(self.job.request.request_id, "The engine stopped before it had finished."))
+        if self._worker_has_answered:  # one that dies as it starts would be restarted for ever
+            self._worker_has_answered = False
+            self._runner.run(self._worker.start, lambda _: None)
+            reason += " It has been restarted, and your chats are safe."
+        self.changed.tell()
+        self._report(reason, "failure")
+
+    def _set_loaded(self, loaded: LoadedModel | None) -> None:
+        self.loaded = loaded
+        self.activity.begin(loaded.facts if loaded else None)
+
+    def _tell_user(self, event: protocol.Message) -> None:
+        if isinstance(event, protocol.Notice):
+            self._report(event.text, "notice")
+        elif isinstance(event, protocol.Failed) and not event.gpu_fault:
+            self._report(event.text, "failure")
+
+    def _report(self, text: str, kind: Literal["notice", "failure", "gpu fault"]) -> None:
+        self.report = Report(text, kind)
+        self.reported.tell()
+
+
+_FIRST_STAGE = {
+    protocol.Calibrate: "Starting to calibrate",
+    protocol.Load: "Loading the model",
+    protocol.Generate: "Reading your message",
+    protocol.Unload: "Unloading",
+}

@@ -1,0 +1,93 @@
+"""Where the user writes."""
+
+from PySide6.QtCore import QEvent, Qt, Signal
+from PySide6.QtGui import QGuiApplication, QInputMethodEvent, QKeyEvent, QTextCursor
+from PySide6.QtWidgets import QPlainTextEdit
+
+from frostfire_app.ui.widgets import STRETCH, Button, Frame, column, row, set_look
+
+MOST_LINES = 8
+
+
+class MessageEdit(QPlainTextEdit):
+    """Enter submits and Shift+Enter starts a line. Signals: `submitted`, `focus_changed(bool)`."""
+
+    submitted = Signal()
+    focus_changed = Signal(bool)
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self._composing = False
+        self.setAccessibleName(name)
+        self.setProperty("kind", "bare")
+        self.setTabChangesFocus(True)
+        self.document().documentLayout().documentSizeChanged.connect(self._fit_height)
+        self._fit_height()
+
+    def text(self) -> str:
+        """As it was typed: toPlainText would turn no-break spaces into plain ones."""
+        return self.document().toRawText().replace("\u2029", "\n")
+
+    def set_text(self, text: str) -> None:
+        self.setPlainText(text)
+        self.moveCursor(QTextCursor.MoveOperation.End)
+
+    def inputMethodEvent(self, event: QInputMethodEvent) -> None:
+        self._composing = bool(event.preeditString())
+        super().inputMethodEvent(event)
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        if event.key() not in (Qt.Key.Key_Return, Qt.Key.Key_Enter):
+            super().keyPressEvent(event)
+        elif self._composing:
+            self._confirm_composition()
+        elif event.modifiers() & Qt.KeyboardModifier.ShiftModifier:
+            self.insertPlainText("\n")
+            self.ensureCursorVisible()
+        else:
+            self.submitted.emit()
+
+    def event(self, event: QEvent) -> bool:
+        if event.type() in (QEvent.Type.FocusIn, QEvent.Type.FocusOut):
+            self.focus_changed.emit(event.type() == QEvent.Type.FocusIn)
+        return super().event(event)
+
+    def _confirm_composition(self) -> None:
+        """Most input methods take this Enter themselves; some pass it on."""
+        confirmation = QInputMethodEvent()
+        confirmation.setCommitString(self.textCursor().block().layout().preeditAreaText())
+        self.inputMethodEvent(confirmation)
+        QGuiApplication.inputMethod().reset()
+
+    def _fit_height(self) -> None:
+        lines = min(max(int(self.document().size().height()), 1), MOST_LINES)  # this layout counts in lines
+        self.setFixedHeight(lines * (self.fontMetrics().lineSpacing() + 1) + 10)
+
+
+class Composer(Frame):
+    """Signals: `submitted`, `stopped`."""
+
+    submitted = Signal()
+    stopped = Signal()
+
+    def __init__(self) -> None:
+        super().__init__("composer")
+        self._can_send = False
+        self.edit = MessageEdit("Message")
+        self._send = Button("Send", self.submitted.emit, icon="send", kind="round", icon_only=True)
+        self._stop = Button("Stop", self.stopped.emit, icon="stop", kind="round", icon_only=True)
+        buttons = column(STRETCH, row(self._stop, self._send))
+        self.setLayout(row(self.edit, buttons, margins=(14, 8, 8, 8), grow=self.edit))
+        self.edit.submitted.connect(self.submitted)
+        self.edit.textChanged.connect(self._enable_send)
+        self.edit.focus_changed.connect(lambda focused: set_look(self, "focused", focused))
+
+    def set_state(self, *, can_send: bool, can_stop: bool, hint: str) -> None:
+        self._can_send = can_send
+        self._send.setVisible(can_send or not can_stop)
+        self._stop.setVisible(can_stop)
+        self.edit.setPlaceholderText(hint)
+        self._enable_send()
+
+    def _enable_send(self) -> None:
+        self._send.setEnabled(self._can_send and bool(self.edit.text().strip()))

@@ -1,0 +1,80 @@
+"""Markdown on screen, one widget a block, so that streaming redraws only the last."""
+
+from PySide6.QtWidgets import QWidget
+
+from frostfire_app.ui import theme
+from frostfire_app.ui.chat.code_view import MONOSPACE, CodeView
+from frostfire_app.ui.chat.markdown import Block, Code, MarkdownStream, Prose
+from frostfire_app.ui.chat.text_view import TextView
+from frostfire_app.ui.widgets import column, discard
+
+
+def _style_sheet(colours: theme.Theme, muted: bool) -> str:
+    return f"""
+        body {{ color: {colours.muted if muted else colours.text}; }}
+        p, li {{ line-height: 135%; }}
+        p, ul, ol, table {{ margin-top: 5px; margin-bottom: 7px; }}
+        h1, h2, h3, h4, h5, h6 {{ margin-top: 12px; margin-bottom: 6px; font-weight: 600; }}
+        h1 {{ font-size: x-large; }}
+        h2, h3 {{ font-size: large; }}
+        a {{ color: {colours.frost}; }}
+        code {{ font-family: {", ".join(map(repr, MONOSPACE))}; background-color: {colours.raised}; }}
+        blockquote {{ color: {colours.muted}; margin-left: 18px; font-style: italic; }}
+        table {{ border-collapse: collapse; }}
+        th, td {{ border: 1px solid {colours.border}; }}
+        th {{ background-color: {colours.raised}; text-align: left; }}
+    """
+
+
+class ProseView(TextView):
+    def __init__(self, name: str, muted: bool) -> None:
+        super().__init__(name)
+        self._muted = muted
+        self._prose = Prose("")
+        self._colours = theme.current()
+        self.document().setIndentWidth(26)
+
+    def set_block(self, prose: Prose) -> None:
+        self._prose, self._colours = prose, theme.current()
+        self.document().setDefaultStyleSheet(_style_sheet(self._colours, self._muted))
+        self.set_rich_text(f"<body>{prose.html}</body>")
+
+    def restyle(self) -> None:
+        if not self.document().isEmpty() and self._colours is not theme.current():
+            self.set_block(self._prose)
+
+
+class MarkdownView(QWidget):
+    def __init__(self, name: str, *, muted: bool = False) -> None:
+        super().__init__()
+        self._name, self._muted = name, muted
+        self._text = ""
+        self._stream = MarkdownStream()
+        self._shown: list[tuple[Block, ProseView | CodeView]] = []
+        self._layout = column(spacing=10)
+        self.setLayout(self._layout)
+
+    def set_markdown(self, text: str) -> None:
+        if text == self._text:
+            return
+        self._text = text
+        blocks = self._stream.blocks(text)
+        for index, block in enumerate(blocks):
+            if index < len(self._shown) and self._shown[index][0] == block:
+                continue
+            if index < len(self._shown) and type(self._shown[index][0]) is not type(block):
+                self._drop_from(index)
+            if index == len(self._shown):
+                added = CodeView() if isinstance(block, Code) else ProseView(self._name, self._muted)
+                self._layout.addWidget(added)
+                added.show()
+                self._shown.append((block, added))
+            view = self._shown[index][1]
+            view.set_block(block)  # type: ignore[arg-type]  # their kinds were matched above
+            self._shown[index] = block, view
+        self._drop_from(len(blocks))
+
+    def _drop_from(self, index: int) -> None:
+        for _, view in self._shown[index:]:
+            discard(view)
+        del self._shown[index:]

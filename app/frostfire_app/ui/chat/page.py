@@ -1,0 +1,97 @@
+"""The Chat page, put together."""
+
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QKeySequence, QShortcut, QShowEvent
+from PySide6.QtWidgets import QStackedWidget, QWidget
+
+from frostfire_app.state.workspace import Workspace
+from frostfire_app.ui import wording
+from frostfire_app.ui.chat.composer import Composer
+from frostfire_app.ui.chat.header import Header
+from frostfire_app.ui.chat.sidebar import Sidebar
+from frostfire_app.ui.chat.transcript import WIDTH, Transcript
+from frostfire_app.ui.chat.tuning import TuningPanel
+from frostfire_app.ui.chat.welcome import FirstQuestions, Welcome
+from frostfire_app.ui.widgets import Action, Frame, ProgressLine, centred, column, row
+
+
+class ChatPage(Frame):
+    def __init__(self, workspace: Workspace, show_models: Action) -> None:
+        super().__init__()
+        self._workspace, self._conversation = workspace, workspace.conversation
+        self._drafts: dict[int | None, str] = {}  # unsent text, by chat
+        self._drafting_for: int | None = None
+
+        header, tuning = Header(workspace), TuningPanel(workspace)
+        tuning.hide()
+        header.tune.toggled.connect(tuning.setVisible)
+        self._blank, self._welcome = QWidget(), Welcome(workspace, show_models)
+        self._first_questions, self._transcript = FirstQuestions(workspace, self._send), Transcript(workspace)
+        self._middle = QStackedWidget()
+        for page in (self._blank, self._welcome, self._first_questions, self._transcript):
+            self._middle.addWidget(page)
+        self._progress, self._composer = ProgressLine(), Composer()
+        self._composer.submitted.connect(self._on_submitted)
+        self._composer.stopped.connect(workspace.session.stop)
+        self._bottom = Frame(layout=column(self._progress, self._composer, spacing=10, margins=(20, 4, 20, 16)))
+        chat = column(self._middle, centred(self._bottom, WIDTH), spacing=0, grow=self._middle)
+        body = row(chat, tuning, spacing=0, grow=chat)
+        self.setLayout(row(Sidebar(workspace, self.new_chat), column(header, body, spacing=0, grow=body), spacing=0))
+        self._escape = QShortcut(QKeySequence(Qt.Key.Key_Escape), self, workspace.session.stop)
+
+        self._conversation.changed.add(self._on_chat_changed)
+        workspace.changed.add(self._refresh)
+        self._refresh()
+
+    def new_chat(self) -> None:
+        self._conversation.begin_new(self._workspace.preferences.saved.system_prompt)
+        self._composer.edit.setFocus()
+
+    def showEvent(self, event: QShowEvent) -> None:
+        if not event.spontaneous():
+            self._composer.edit.setFocus()
+
+    def _on_submitted(self) -> None:
+        text = self._composer.edit.text()
+        if text.strip() and self._workspace.answering_model:
+            self._composer.edit.clear()
+            try:
+                self._send(text)
+            except Exception:
+                self._composer.edit.set_text(text)
+                raise
+
+    def _send(self, text: str) -> None:
+        if model := self._workspace.answering_model:
+            self._conversation.send(model, text)
+            self._composer.edit.setFocus()
+
+    def _on_chat_changed(self) -> None:
+        chat_id = self._conversation.chat.id if self._conversation.chat else None
+        if chat_id != self._drafting_for:
+            self._drafts[self._drafting_for] = self._composer.edit.text()
+            self._composer.edit.set_text(self._drafts.pop(chat_id, ""))
+            self._drafting_for = chat_id
+        self._refresh()
+
+    def _refresh(self) -> None:
+        shelf, job, messages = self._workspace.shelf, self._workspace.session.job, self._conversation.messages
+        empty = self._first_questions if shelf.chosen else self._welcome if shelf.listed else self._blank
+        self._middle.setCurrentWidget(self._transcript if messages else empty)
+        appears = self._bottom.isHidden()
+        self._bottom.setVisible(bool(messages or shelf.chosen))
+        if appears and self._bottom.isVisible():
+            self._composer.edit.setFocus()
+
+        replying_here = bool(messages) and messages[-1] is self._conversation.reply
+        self._progress.setVisible(job is not None and not replying_here)
+        if job and job.kind != "reply" and job.progress:
+            self._progress.show_progress(job.progress.stage, job.progress.done, job.progress.total)
+        elif job:
+            self._progress.show_progress("Answering in another chat", 0, 0)
+        hint = "Add a model on the Models page to go on"
+        if shelf.chosen:
+            hint = f"Message {wording.short_name(shelf.chosen.files.name)}"
+        can_stop = job is not None and job.can_stop
+        self._composer.set_state(can_send=self._workspace.answering_model is not None, can_stop=can_stop, hint=hint)
+        self._escape.setEnabled(job is not None and job.kind == "reply")

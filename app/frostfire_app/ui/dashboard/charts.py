@@ -1,0 +1,102 @@
+"""The dashboard's drawings. Colours are named as in the theme."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from PySide6.QtCore import QPointF, QRectF, Qt
+from PySide6.QtGui import QColor, QLinearGradient, QPainter, QPainterPath, QPaintEvent, QPen, QPolygonF
+from PySide6.QtWidgets import QSizePolicy, QWidget
+
+from frostfire_app.ui import theme
+
+FEWEST_POINTS = 24  # so that a short reply does not stretch across the whole chart
+
+
+def _colour(name: str, alpha: int = 255) -> QColor:
+    colour = QColor(getattr(theme.current(), name))
+    colour.setAlpha(alpha)
+    return colour
+
+
+def axis_top(highest: float) -> float:
+    """A round number a little above the highest value."""
+    if highest <= 0:
+        return 1.0
+    power = 10 ** math.floor(math.log10(highest))
+    return next(step * power for step in (2, 3, 4, 6, 8, 10, 12) if step * power >= highest * 1.05)
+
+
+class LineChart(QWidget):
+    def __init__(self, name: str, write: Callable[[float], str]) -> None:
+        super().__init__()
+        self.series: dict[str, Sequence[float]] = {}
+        self._write = write
+        self._when_empty = ""
+        self.setAccessibleName(name)
+        self.setMinimumHeight(130)
+        self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Expanding)
+
+    def plot(self, series: dict[str, Sequence[float]], when_empty: str) -> None:
+        self.series = {colour: values for colour, values in series.items() if values}
+        self._when_empty = when_empty
+        self.update()
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        area = QRectF(self.rect()).adjusted(0, 18.5, -5, -3.5)
+        top = axis_top(max((max(values) for values in self.series.values()), default=0))
+        with QPainter(self) as painter:
+            painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+            if not self.series:
+                painter.setPen(_colour("muted"))
+                painter.drawText(area, Qt.AlignmentFlag.AlignCenter | Qt.TextFlag.TextWordWrap, self._when_empty)
+            for share in (0, 0.5, 1) if self.series else (0,):
+                y = round(area.bottom() - share * area.height()) + 0.5
+                painter.setPen(_colour("border"))
+                painter.drawLine(QPointF(area.left(), y), QPointF(area.right(), y))
+            for colour, values in self.series.items():
+                step = area.width() / (max(len(values), FEWEST_POINTS) - 1)
+                heights = (area.bottom() - value / top * area.height() for value in values)
+                _draw_line(painter, [QPointF(index * step, y) for index, y in enumerate(heights)], area, colour)
+            font = painter.font()
+            font.setPointSizeF(8)
+            painter.setFont(font)
+            painter.setPen(_colour("muted"))
+            for share in (0.5, 1) if self.series else ():
+                painter.drawText(QPointF(0, area.bottom() - share * area.height() - 4), self._write(share * top))
+
+
+def _draw_line(painter: QPainter, points: list[QPointF], area: QRectF, colour: str) -> None:
+    fade = QLinearGradient(area.topLeft(), area.bottomLeft())
+    fade.setColorAt(0, _colour(colour, 80))
+    fade.setColorAt(1, _colour(colour, 8))
+    painter.setPen(Qt.PenStyle.NoPen)
+    painter.setBrush(fade)
+    painter.drawPolygon(QPolygonF([area.bottomLeft(), *points, QPointF(points[-1].x(), area.bottom())]))
+    painter.setPen(QPen(_colour(colour), 2, j=Qt.PenJoinStyle.RoundJoin))
+    painter.drawPolyline(QPolygonF(points))
+    painter.setBrush(_colour(colour))
+    painter.drawEllipse(points[-1], 2.5, 2.5)
+
+
+class StackedBar(QWidget):
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self._shares: list[tuple[str, float]] = []
+        self.setAccessibleName(name)
+        self.setFixedHeight(10)
+
+    def fill(self, parts: dict[str, float], total: float) -> None:
+        self._shares = [(colour, max(amount, 0) / total) for colour, amount in parts.items()] if total else []
+        self.update()
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        outline = QPainterPath()
+        outline.addRoundedRect(QRectF(self.rect()), 5, 5)
+        with QPainter(self) as painter:
+            painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+            painter.fillPath(outline, _colour("raised"))
+            left = 0.0
+            for colour, share in self._shares:
+                painter.setClipRect(QRectF(left, 0, share * self.width(), self.height()))
+                painter.fillPath(outline, _colour(colour))
+                left += share * self.width()

@@ -1,0 +1,138 @@
+"""The rows of the Models page."""
+
+from functools import partial
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QMessageBox
+
+from frostfire_app.state.library import Model
+from frostfire_app.state.shelf import Download, Shelf
+from frostfire_app.state.sizes import format_size
+from frostfire_app.state.suggestions import Suggestion
+from frostfire_app.state.workspace import Workspace
+from frostfire_app.ui import wording
+from frostfire_app.ui.fields import Choice
+from frostfire_app.ui.widgets import (
+    STRETCH,
+    Action,
+    Banner,
+    Button,
+    Frame,
+    Label,
+    ProgressLine,
+    column,
+    plain_tooltip,
+    row,
+)
+from frostfire_engine.protocol import MODES
+
+CALIBRATE_HELP = (
+    "Measures which neurons matter most, shrinks the model, and shares it between your graphics card and processor."
+)
+
+
+class ModelCard(Frame):
+    def __init__(self, workspace: Workspace, model: Model, show_chat: Action) -> None:
+        super().__init__("card")
+        self._workspace, self._model = workspace, model
+        files, session = model.files, workspace.session
+        self.setAccessibleName(files.name)
+        self._facts = Label(kind="small", wrap=True)
+        self._loaded = Label("Loaded", "fire-tag")
+        self._tags = {mode: Label(kind="frost-tag") for mode in MODES}
+        for tag in self._tags.values():
+            tag.setToolTip(plain_tooltip(wording.DRIFT_HELP))
+        self._uncalibrated = Label("Not calibrated yet. Loading it does that too.", "small")
+        self._problem, self._progress = Banner(closable=False), ProgressLine()
+
+        self._mode = Choice("Mode to calibrate")
+        modes = [("Best for this PC", None), *((mode.title(), mode) for mode in MODES)]
+        self._mode.offer(modes, workspace.preferences.options(files.name).mode)
+        self._calibrate = Button("Calibrate", lambda: session.calibrate(files, self._mode.value()), icon="target")
+        self._calibrate.setToolTip(plain_tooltip(CALIBRATE_HELP))
+        self._load = Button("Load", partial(workspace.use, files), icon="play", kind="primary")
+        self._unload = Button("Unload", partial(session.release, files), icon="eject")
+        self._chat = Button("Open chat", show_chat, icon="chat", kind="primary")
+        self._resume = Button("Resume", partial(workspace.shelf.download, files.name), icon="download", kind="primary")
+        self._cancel = Button("Cancel", session.stop)
+        self._delete = Button("Delete model", self._confirm_delete, icon="trash", icon_only=True)
+
+        words = column(Label(wording.short_name(files.name), "heading", wrap=True), self._facts, spacing=2)
+        buttons = self._mode, self._calibrate, self._unload, self._load, self._chat, self._resume, self._cancel
+        tags = row(self._loaded, *self._tags.values(), self._uncalibrated, STRETCH, spacing=6)
+        top = row(words, *buttons, self._delete, grow=words)
+        self.setLayout(column(top, tags, self._problem, self._progress, spacing=10, margins=16))
+
+    def show_model(self, model: Model) -> None:
+        self._model = model
+        session, name = self._workspace.session, model.files.name
+        job = session.job if session.job and session.job.model == name else None
+        idle = model.status == "ready" and job is None
+        loaded = session.loaded is not None and session.loaded.files == model.files
+        current = session.is_current(model.files)
+        prepared = f" + {format_size(model.prepared_bytes)} calibrated" if model.calibrations else ""
+        self._facts.setText(f"{name}  ·  {format_size(model.size_bytes)}{prepared}")
+        drifts = {calibration.mode: wording.drift(calibration.kl) for calibration in model.calibrations}
+        for mode, tag in self._tags.items():
+            tag.say(f"{mode.title()}  ·  {drifts[mode]}" if mode in drifts else "")
+        self._problem.say(model.problem or "", warning=model.status == "unavailable")
+        if job and job.progress:
+            self._progress.show_progress(job.progress.stage, job.progress.done, job.progress.total)
+        for widget, shown in (
+            (self._loaded, loaded),
+            (self._uncalibrated, idle and not drifts and not loaded),
+            (self._mode, idle),
+            (self._calibrate, idle),
+            (self._load, idle and not current),
+            (self._unload, loaded),
+            (self._chat, current),
+            (self._resume, model.status == "unfinished"),
+            (self._cancel, job is not None),
+            (self._progress, job is not None),
+        ):
+            widget.setVisible(shown)
+        for button in (self._calibrate, self._load, self._unload, self._delete):
+            button.setEnabled(session.job is None)
+        self.setEnabled(name not in self._workspace.shelf.deleting)
+
+    def _confirm_delete(self) -> None:
+        model, workspace = self._model, self._workspace
+        freed = format_size(model.prepared_bytes + model.size_bytes * model.downloaded)
+        kept = "Your chats stay." if model.downloaded else "Your own model folder and your chats stay."
+        question = QMessageBox(self.window())
+        question.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        question.setWindowTitle("Delete model")
+        question.setTextFormat(Qt.TextFormat.PlainText)
+        question.setText(f"Delete {model.files.name}?\n\nThis frees {freed}. {kept}")
+        delete, keep = Button("Delete", lambda: workspace.delete(model.files)), Button("Keep", kind="primary")
+        question.addButton(delete, QMessageBox.ButtonRole.DestructiveRole)
+        question.addButton(keep, QMessageBox.ButtonRole.RejectRole)
+        question.setDefaultButton(keep)
+        question.open()
+
+
+class DownloadCard(Frame):
+    def __init__(self, shelf: Shelf, name: str) -> None:
+        super().__init__("card")
+        title = Label(name, "heading", wrap=True)
+        self._retry = Button("Try again", partial(shelf.download, name), icon="retry")
+        self._cancel = Button("Cancel download", partial(shelf.cancel, name))
+        self._progress, self._error = ProgressLine(), Banner(closable=False)
+        top = row(title, self._retry, self._cancel, grow=title)
+        self.setLayout(column(top, self._progress, self._error, spacing=10, margins=16))
+
+    def show_download(self, download: Download) -> None:
+        self._progress.show_progress(wording.download_stage(download), download.done_bytes, download.total_bytes)
+        self._progress.setVisible(not download.error)
+        self._error.say(download.error, warning=True)
+        self._retry.setVisible(bool(download.error))
+        self._cancel.relabel("Dismiss" if download.error else "Cancel download")
+
+
+class SuggestionCard(Frame):
+    def __init__(self, shelf: Shelf, suggestion: Suggestion) -> None:
+        size = format_size(suggestion.download_bytes)
+        download = Button(size, partial(shelf.download, suggestion.hub_id), icon="download")
+        download.setAccessibleName(f"Download {suggestion.title}, {size}")
+        words = column(Label(suggestion.title, "strong"), Label(suggestion.remark, "small", wrap=True), spacing=2)
+        super().__init__("card", row(words, download, margins=14, grow=words))

@@ -1,0 +1,53 @@
+"""The strip of tabs down the window's left edge."""
+
+from PySide6.QtCore import QEvent, QSize, Qt
+from PySide6.QtGui import QKeySequence, QShortcut
+from PySide6.QtWidgets import QStackedWidget, QToolButton, QWidget
+
+from frostfire_app.ui import theme
+from frostfire_app.ui.widgets import STRETCH, Frame, Icon, column, row, tint_icon
+
+
+class _Tab(QToolButton):
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.setText(name)
+        self.setCheckable(True)
+        self.setAutoExclusive(True)
+        self.setAccessibleName(name)
+        self.setProperty("kind", "tab")
+        self.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextUnderIcon)
+        self.setCursor(Qt.CursorShape.PointingHandCursor)
+        self.setIconSize(QSize(22, 22))
+        self.setFixedWidth(72)
+        self._tint()
+
+    def _tint(self) -> None:
+        tint_icon(self, self.text().lower(), theme.current().muted)
+
+    def changeEvent(self, event: QEvent) -> None:
+        if event.type() == QEvent.Type.StyleChange:
+            self._tint()
+        super().changeEvent(event)
+
+
+class Rail(Frame):
+    def __init__(self, stack: QStackedWidget) -> None:
+        self._tabs: dict[str, _Tab] = {}
+        self._column = column(spacing=4)
+        self._stack = stack
+        logo = row(Icon("logo", size=36), margins=(0, 8, 0, 8))
+        super().__init__("rail", column(logo, self._column, STRETCH, margins=6))
+
+    def add_page(self, name: str, page: QWidget) -> None:
+        """The page's icon is the file of its name."""
+        tab = self._tabs[name] = _Tab(name)
+        keys = QKeySequence(f"Ctrl+{len(self._tabs)}")
+        QShortcut(keys, self, tab.click)
+        tab.setToolTip(keys.toString(QKeySequence.SequenceFormat.NativeText))
+        self._stack.addWidget(page)
+        self._column.addWidget(tab)
+        tab.toggled.connect(lambda checked: self._stack.setCurrentWidget(page) if checked else None)
+
+    def show_page(self, name: str) -> None:
+        self._tabs[name].setChecked(True)

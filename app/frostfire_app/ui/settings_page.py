@@ -1,0 +1,85 @@
+"""The Settings page."""
+
+from functools import partial
+from typing import Any
+
+from PySide6.QtWidgets import QCheckBox, QWidget
+
+from frostfire_app.state.sizes import format_size
+from frostfire_app.state.workspace import Workspace
+from frostfire_app.ui import wording
+from frostfire_app.ui.fields import Choice, Number
+from frostfire_app.ui.widgets import STRETCH, Banner, Frame, Label, ScrollPage, column, row
+
+CONTEXTS = (1024, 2048, 4096, 8192, 16384, 32768, 65536, 131072)
+THEMES = (("Follow the system", "system"), ("Light", "light"), ("Dark", "dark"))
+
+
+def _setting(control: QWidget, meaning: str | Label) -> Frame:
+    remark = meaning if isinstance(meaning, Label) else Label(meaning, "small", wrap=True)
+    words = column(Label(control.accessibleName(), "strong"), remark, spacing=2)
+    control.setFixedWidth(300)
+    control.setAccessibleDescription(remark.text())
+    return Frame(layout=row(words, control, spacing=24, grow=words))
+
+
+class SettingsPage(ScrollPage):
+    def __init__(self, workspace: Workspace) -> None:
+        def change(name: str, value: Any) -> None:
+            workspace.preferences.change(**{name: value})
+
+        self._gpu = Choice("Graphics card", partial(change, "gpu"))
+        self._gpu_remark = Label(kind="small", wrap=True)
+        self._vram = Number("VRAM budget", (0, 512, 0.5), partial(change, "vram_gib"), "Automatic")
+        self._vram.setSuffix(" GiB")
+        self._context = Choice("Context", partial(change, "context"))
+        self._threads = Number("Threads", (0, 256, 1), partial(change, "threads"), "Automatic")
+        self._drafting = QCheckBox("Guess ahead")
+        self._drafting.setAccessibleName("Drafting")
+        self._drafting.clicked.connect(partial(change, "drafting"))
+        self._theme = Choice("Theme", partial(change, "theme"))
+        self._stale = Banner(closable=False)
+        engine = column(
+            _setting(self._gpu, self._gpu_remark),
+            _setting(self._vram, "How much of the card's memory to use. Lower it to leave room for a game."),
+            _setting(self._context, "How much of a chat the model keeps in mind. More takes more memory."),
+            _setting(self._threads, "How many processor cores to use."),
+            _setting(self._drafting, "Guesses several words and checks them at once. As good, and often quicker."),
+            spacing=18,
+            margins=18,
+        )
+        look = column(_setting(self._theme, "Light or dark."), margins=18)
+        parts = Label("Settings", "title"), Frame("card", engine), Frame("card", look), self._stale
+        super().__init__(column(*parts, STRETCH, spacing=16, margins=24), 1000)
+        self._workspace = workspace
+        workspace.changed.add(self._refresh)
+        self._refresh()
+
+    def _refresh(self) -> None:
+        preferences, session = self._workspace.preferences, self._workspace.session
+        options = preferences.options()
+        self._offer_cards(options.gpu)
+        self._vram.show_value(options.vram_gib)
+        self._vram.setEnabled(options.gpu != "off")
+        contexts = sorted({*CONTEXTS, options.context or CONTEXTS[0]})
+        self._context.offer([("Automatic", None), *((f"{size:,} tokens", size) for size in contexts)], options.context)
+        self._threads.show_value(options.threads)
+        self._drafting.setChecked(options.drafting)
+        self._theme.offer(THEMES, preferences.saved.theme)
+        loaded = session.loaded
+        if loaded and not session.is_current(loaded.files):
+            reload = ("Reload now", partial(self._workspace.use, loaded.files)) if session.can_begin else None
+            self._stale.say("The model will be loaded with these settings at your next message.", offer=reload)
+        else:
+            self._stale.hide()
+
+    def _offer_cards(self, chosen: str) -> None:
+        machine = self._workspace.machine
+        cards = machine.gpus if machine else ()
+        names = {"auto": "Automatic"}
+        names |= {str(card.index): f"{card.index}: {card.name}, {format_size(card.total_bytes)}" for card in cards}
+        names["off"] = "Off: processor only"
+        names.setdefault(chosen, "Emulated, for testing" if chosen == "emulated" else f"Card {chosen} (not found)")
+        self._gpu.offer([(name, value) for value, name in names.items()], chosen)
+        remark = "The card that runs the busiest part of the model." if cards or not machine else wording.NO_GPU
+        self._gpu_remark.setText((machine and machine.gpu_problem) or remark)

@@ -1,0 +1,46 @@
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import pytest
+from PySide6.QtCore import QEvent
+from PySide6.QtWidgets import QApplication
+
+from frostfire_app.state import worker
+from frostfire_app.ui.window import MainWindow
+from frostfire_engine import hardware
+from frostfire_engine.protocol import Options
+from tests.app.ui.user import PC, User, add_model, stand_in_command
+
+os.environ["QT_QPA_PLATFORM"] = "offscreen"
+
+
+@pytest.fixture
+def home(tmp_path: Path) -> Path:
+    return tmp_path / "模型 тест é"
+
+
+@pytest.fixture
+def start(qtbot: object, home: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator[Callable[..., User]]:
+    """Opens the window, on a made-up PC and with the stand-in worker unless `real`."""
+    windows: list[MainWindow] = []
+
+    def start(options: Options | None = None, pc: hardware.Machine = PC, *, real: bool = False) -> User:
+        if not real:
+            monkeypatch.setattr(hardware, "describe", lambda: pc)
+            monkeypatch.setattr(hardware, "read_gpu", lambda _: hardware.GpuReading())
+        windows.append(MainWindow(home, options or Options(), worker.COMMAND if real else stand_in_command(home)))
+        return User(windows[-1], home, patience_seconds=600 if real else 20)
+
+    yield start
+    for window in windows:
+        window.close()
+        window.deleteLater()
+    QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
+
+
+@pytest.fixture
+def user(start: Callable[..., User], home: Path) -> User:
+    """At the window, with one model downloaded."""
+    add_model(home, "acme/parrot")
+    return start()

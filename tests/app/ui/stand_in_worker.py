@@ -1,0 +1,88 @@
+"""A worker with no engine. It echoes the question, unless that begins with one of the words in `_generate`.
+
+Its argument is a folder: requests are logged there, and a file named `hold-load` makes the next load wait for Cancel.
+"""
+
+import os
+import sys
+from pathlib import Path
+
+from frostfire_engine import prepared, protocol
+from frostfire_engine.protocol import Mode, NeuronCounts
+
+DRIFT: dict[Mode, float] = {"exact": 0.0017, "balanced": 0.016, "fast": 0.055}
+PIECE = 7  # characters a token
+
+
+class StandIn:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._on_gpu = False
+        self._held: protocol.Outcome | None = None  # what a Cancel will bring
+
+    def serve(self, request: protocol.Message) -> None:
+        with (self._folder / "requests.jsonl").open("ab") as log:
+            log.write(protocol.encode(request))
+        match request:
+            case protocol.Cancel():
+                if self._held and self._held.request_id == request.request_id:
+                    send(protocol.TextDelta(request.request_id, "a straggler"))
+                    send(self._held)
+            case protocol.ModelRequest():
+                self._prepare(request)
+            case protocol.Generate():
+                self._generate(request.request_id, request.turns[-1].content)
+            case _:
+                send(protocol.Done(request.request_id))
+
+    def _prepare(self, request: protocol.ModelRequest) -> None:
+        number, mode = request.request_id, request.options.mode or "exact"
+        send(protocol.Progress(number, "Measuring neurons", 1, 3))
+        if (hold := self._folder / "hold-load").exists():
+            hold.unlink()
+            self._held = protocol.Cancelled(number)
+            return
+        store = prepared.store_folder(Path(request.model.prepared), mode)
+        store.mkdir(parents=True, exist_ok=True)
+        prepared.save_calibration(store, prepared.Calibration(mode, DRIFT[mode], 8.0))
+        self._on_gpu = request.options.gpu != "off"
+        hot, emulated = 3000 * self._on_gpu, request.options.gpu == "emulated"
+        if isinstance(request, protocol.Calibrate):
+            send(protocol.Calibrated(number, mode, DRIFT[mode], 8.0, hot, 4000 - hot, 1.0))
+        else:
+            card = "Big card" if self._on_gpu else None
+            send(protocol.Loaded(number, "frostfire", mode, DRIFT[mode], 4096, card, emulated, hot, 4000 - hot, 1, 1))
+
+    def _generate(self, number: int, question: str) -> None:
+        word, _, rest = question.partition(" ")
+        if word == "!fault" and self._on_gpu:
+            return send(protocol.Failed(number, "The graphics card failed: go on with the CPU.", gpu_fault=True))
+        if word == "!refuse":
+            return send(protocol.Failed(number, "This message has 9,000 tokens but 4,096 fit: shorten it."))
+        if word == "!trim":
+            send(protocol.Notice(number, "The oldest turns were left out."))
+        if word == "!think":
+            send(protocol.TextDelta(number, "a secret plan", reasoning=True))
+        send(protocol.Progress(number, "Reading the prompt", 1, 2))
+        reply = rest if word.startswith("!") else question
+        for start in range(0, len(reply), PIECE):
+            send(protocol.TextDelta(number, reply[start : start + PIECE]))
+        load = NeuronCounts(3000 * self._on_gpu, 1000)
+        send(protocol.Telemetry(number, 0.25, 5, load, 2**30, 2**31 * self._on_gpu))
+        if word == "!die":
+            os._exit(3)
+        if word == "!hold":
+            self._held = protocol.Finished(number, "cancelled", 9, 0, 5, 0, 0.25, 20.0, load, 0, 0)
+        else:
+            send(protocol.Finished(number, "stop", 9, 0, 5, 0, 0.25, 20.0, load, 0, 0))
+
+
+def send(event: protocol.Message) -> None:
+    sys.stdout.buffer.write(protocol.encode(event))
+    sys.stdout.buffer.flush()
+
+
+if __name__ == "__main__":
+    stand_in = StandIn(Path(sys.argv[1]))
+    for line in sys.stdin.buffer:
+        stand_in.serve(protocol.decode(line))

@@ -1,0 +1,68 @@
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from PySide6.QtCore import QTimer
+
+from frostfire_app.ui.dashboard.page import DashboardPage
+from frostfire_engine import hardware
+from frostfire_engine.protocol import Load, Options
+from tests.app.ui.user import BIG_CARD, PC, SMALL_CARD, User, add_model
+
+
+def test_a_reply_moves_the_dashboard(user: User) -> None:
+    user.send("!hold on")
+    user.click("Dashboard")
+    user.wait_until(lambda: "12,000" in user.sees("GPU, neurons a second"))
+    assert "4,000" in user.sees("CPU, neurons a second")
+    assert "20.0" in user.sees("Speed")
+    assert "3,000 (75%)" in user.sees("Hot, on the GPU")
+    assert "emulated" not in user.sees()
+
+
+def test_an_unsupported_reading_is_unavailable_and_the_others_show(user: User, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr(hardware, "read_gpu", lambda _: hardware.GpuReading(2**30, 6 * 2**30, 0, 61, None))
+    user.click("Dashboard")
+    user.wait_for("61 °C")
+    assert user.sees("Power") == "Power\nunavailable"
+    assert user.sees("Busy") == "Busy\n0%"
+    assert "1.0 GiB of 6.0 GiB" in user.sees("Graphics card")
+
+
+def test_the_card_that_the_user_picked_is_used_and_charted(user: User, monkeypatch: pytest.MonkeyPatch) -> None:
+    heat = {SMALL_CARD.uuid: 40, BIG_CARD.uuid: 70}
+    monkeypatch.setattr(hardware, "read_gpu", lambda uuid: hardware.GpuReading(temperature_celsius=heat[uuid]))
+    user.click("Settings")
+    user.choose("Graphics card", "Small card")
+    user.click("Chat")
+    user.ask("hi")
+    user.click("Dashboard")
+    user.wait_for("40 °C")
+    assert "Small card" in user.sees("Graphics card")
+    assert user.requests(Load)[-1].options.gpu == "0"
+
+
+def test_the_emulated_card_is_labelled_wherever_its_figures_show(start: Callable[..., User], home: Path) -> None:
+    add_model(home, "acme/parrot")
+    user = start(Options(gpu="emulated", vram_gib=1))
+    user.ask("hi")
+    assert "tokens/s (emulated GPU)" in user.sees() and "Emulated GPU + CPU" in user.sees()
+    user.click("Dashboard")
+    assert all("emulated" in user.sees(card) for card in ("Neuron load", "Speed", "Placement", "Graphics card"))
+
+
+def test_with_no_card_and_no_model_it_says_so(start: Callable[..., User]) -> None:
+    user = start(pc=replace(PC, gpus=()))
+    user.click("Dashboard")
+    user.wait_for("No NVIDIA graphics card was found")
+    assert "No model is loaded" in user.sees()
+
+
+def test_it_polls_only_while_it_shows(user: User) -> None:
+    [timer] = user.window.findChildren(DashboardPage)[0].findChildren(QTimer)
+    assert not timer.isActive()
+    user.click("Dashboard")
+    assert timer.isActive()
+    user.click("Chat")
+    assert not timer.isActive()

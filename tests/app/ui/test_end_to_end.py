@@ -1,0 +1,38 @@
+"""The window, the Hub and the real engine together."""
+
+from collections.abc import Callable
+
+from PySide6.QtWidgets import QAbstractButton, QDoubleSpinBox, QLineEdit
+
+from frostfire_app.ui.dashboard.charts import LineChart
+from frostfire_engine.protocol import Options
+from tests.app.ui.user import User
+
+
+def test_from_an_empty_home_to_an_answer(start: Callable[..., User]) -> None:
+    user = start(Options(gpu="emulated", vram_gib=0.25, context=512), real=True)
+    user.click("Models")
+    user.find(QLineEdit, "Model to download").setText("HuggingFaceTB/SmolLM2-135M-Instruct")
+    user.click("Download")
+    user.wait_until(lambda: user.all(QAbstractButton, "Calibrate") or user.all(QAbstractButton, "Try again"))
+    assert user.workspace.shelf.ready, user.sees()
+
+    user.choose("Mode to calibrate", "Exact")
+    user.click("Calibrate")
+    user.wait_for_idle()
+    assert user.workspace.session.report is None or user.workspace.session.report.kind == "notice", user.sees()
+    user.wait_for("Exact  ·  drift 0.0")
+
+    user.click("Chat")
+    user.click("Chat settings")
+    user.find(QDoubleSpinBox, "Temperature").setValue(0)
+    user.find(QDoubleSpinBox, "Longest reply").setValue(96)
+    user.send("What is the capital of France? Describe it in a long paragraph.")
+    user.click("Dashboard")
+    user.wait_for_idle()
+    load = user.find(LineChart, "Neuron load over time").series
+    assert load.keys() == {"fire", "frost"} and all(max(values) > 0 for values in load.values()), user.sees()
+
+    user.click("Chat")
+    assert "Paris" in " ".join(user.replies())
+    assert "tokens/s (emulated GPU)" in user.sees()

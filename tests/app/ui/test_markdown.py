@@ -1,0 +1,97 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PySide6.QtCore import QUrl
+from PySide6.QtGui import QDesktopServices, QImage, QTextDocument
+from PySide6.QtWidgets import QTextBrowser
+from pytestqt.qtbot import QtBot
+
+from frostfire_app.ui.chat import markdown
+from frostfire_app.ui.chat.markdown import Code, MarkdownStream, Prose
+from frostfire_app.ui.chat.markdown_view import MarkdownView
+from frostfire_app.ui.chat.text_view import TextView
+
+PIECES = ["\n", "\n\n", "\r\n", "word", "1. ", "2", ".", "- ", "> ", "```", "    ", "|a|b|", "|-|-|", "# ", "---", "**"]
+
+
+def parts_of(qtbot: QtBot, *stages: str) -> list[QTextBrowser]:
+    view = MarkdownView("Reply")
+    qtbot.addWidget(view)
+    qtbot.shown = view  # keeps it alive
+    for text in stages:
+        view.set_markdown(text)
+    return [part for part in view.findChildren(QTextBrowser) if part.isVisibleTo(view)]
+
+
+@settings(deadline=None, max_examples=200, derandomize=True, database=None)
+@given(st.lists(st.sampled_from(PIECES), min_size=10, max_size=40).map("".join))
+def test_streaming_gives_the_same_blocks_as_parsing_at_once(text: str) -> None:
+    stream = MarkdownStream()
+    for end in range(len(text)):
+        stream.blocks(text[:end])
+    assert stream.blocks(text) == MarkdownStream().blocks(text)
+
+
+def test_only_the_end_of_a_long_reply_is_parsed_again(monkeypatch: pytest.MonkeyPatch) -> None:
+    stream, text, parsed = MarkdownStream(), "A paragraph.\n\n" * 500, []
+    stream.blocks(text)
+    parse = markdown._parser.parse
+    monkeypatch.setattr(markdown._parser, "parse", lambda tail: parsed.append(tail) or parse(tail))
+    assert len(stream.blocks(text + "More")) > 1
+    assert parsed == ["A paragraph.\n\nA paragraph.\n\nMore"]
+
+
+def test_a_fence_may_hold_a_fence() -> None:
+    assert MarkdownStream().blocks("````md\n```py\nx\n```\n````") == [Code("md", "```py\nx\n```")]
+
+
+def test_a_list_goes_on_counting_after_code_inside_it() -> None:
+    _, code, after = MarkdownStream().blocks("1. Run:\n   ```sh\n   make\n   ```\n2. Rest")
+    assert code == Code("sh", "make")
+    assert isinstance(after, Prose) and after.html.split() == ["<ol", 'start="2">', "<li>Rest</li>", "</ol>"]
+
+
+def test_a_table_is_drawn_as_one(qtbot: QtBot) -> None:
+    [part] = parts_of(qtbot, "| a | b |\n|---|---|\n| 1 | 2 |\n| 3 | 4 |")
+    [table] = part.document().rootFrame().childFrames()
+    assert (table.rows(), table.columns()) == (3, 2)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ['<img src="secret.png">', "![x](file:///secret.png)", "[x](javascript:go())", "[1]: https://a.test", "$5 and $6"],
+)
+def test_markup_that_is_not_ours_stays_text(qtbot: QtBot, text: str) -> None:
+    [part] = parts_of(qtbot, text)
+    assert part.toPlainText() == text
+
+
+def test_an_image_becomes_a_link_that_opens_only_when_clicked(qtbot: QtBot, monkeypatch: pytest.MonkeyPatch) -> None:
+    opened: list[QUrl] = []
+    monkeypatch.setattr(QDesktopServices, "openUrl", opened.append)
+    [part] = parts_of(qtbot, "![a cat](https://a.test/cat.png)")
+    assert (part.toPlainText(), "<img" in part.toHtml(), opened) == ("a cat", False, [])
+    part.anchorClicked.emit(QUrl("file:///secret.png"))
+    part.anchorClicked.emit(QUrl("https://a.test/cat.png"))
+    assert opened == [QUrl("https://a.test/cat.png")]
+
+
+def test_a_view_reads_no_file_even_if_its_document_names_one(qtbot: QtBot, tmp_path: Path) -> None:
+    picture = tmp_path / "secret.png"
+    assert QImage(4, 4, QImage.Format.Format_RGB32).save(str(picture))
+    view = TextView("Reply")
+    qtbot.addWidget(view)
+    assert not view.document().resource(QTextDocument.ResourceType.ImageResource, QUrl.fromLocalFile(picture))
+
+
+def test_long_code_streams_into_the_same_text_and_colours(qtbot: QtBot) -> None:
+    text = "```python\n" + 'def f():\n    """🙂\n    two"""\n    return 1  # 龘\n\n' * 120
+    [whole] = parts_of(qtbot, text)
+    expected = whole.toHtml()
+    [streamed] = parts_of(qtbot, *(text[:end] for end in range(0, len(text), 97)), text)
+    assert streamed.toHtml() == expected
+    assert streamed.toPlainText() == text.removeprefix("```python\n").removesuffix("\n")
+    keyword, string = (streamed.document().find(word).charFormat().foreground() for word in ("return", "two"))
+    assert keyword != string

@@ -36,7 +36,7 @@ class SettingsPage(ScrollPage):
         self._threads = Number("Threads", (0, 256, 1), partial(change, "threads"), "Automatic")
         self._drafting = QCheckBox("Guess ahead")
         self._drafting.setAccessibleName("Drafting")
-        self._drafting.clicked.connect(partial(change, "drafting"))
+        self._drafting.clicked.connect(lambda: change("drafting", self._drafting.isChecked()))
         self._theme = Choice("Theme", partial(change, "theme"))
         self._stale = Banner(closable=False)
         engine = column(

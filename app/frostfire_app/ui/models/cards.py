@@ -2,9 +2,6 @@
 
 from functools import partial
 
-from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QMessageBox
-
 from frostfire_app.state.library import Model
 from frostfire_app.state.shelf import Download, Shelf
 from frostfire_app.state.sizes import format_size
@@ -56,12 +53,18 @@ class ModelCard(Frame):
         self._resume = Button("Resume", partial(workspace.shelf.download, files.name), icon="download", kind="primary")
         self._cancel = Button("Cancel", session.stop)
         self._delete = Button("Delete model", self._confirm_delete, icon="trash", icon_only=True)
+        self._question_text = Label(wrap=True)
+        self._question = Frame("warning")
+        self._keep = Button("Keep", self._question.hide)
+        answers = Button("Delete", self._on_delete, kind="danger"), self._keep
+        self._question.setLayout(row(self._question_text, *answers, margins=(12, 8, 8, 8), grow=self._question_text))
+        self._question.hide()
 
         words = column(Label(wording.short_name(files.name), "heading", wrap=True), self._facts, spacing=2)
         buttons = self._mode, self._calibrate, self._unload, self._load, self._chat, self._resume, self._cancel
         tags = row(self._loaded, *self._tags.values(), self._uncalibrated, STRETCH, spacing=6)
         top = row(words, *buttons, self._delete, grow=words)
-        self.setLayout(column(top, tags, self._problem, self._progress, spacing=10, margins=16))
+        self.setLayout(column(top, tags, self._problem, self._question, self._progress, spacing=10, margins=16))
 
     def show_model(self, model: Model) -> None:
         self._model = model
@@ -91,24 +94,21 @@ class ModelCard(Frame):
             (self._progress, job is not None),
         ):
             widget.setVisible(shown)
-        for button in (self._calibrate, self._load, self._unload, self._delete):
-            button.setEnabled(session.job is None)
+        for control in (self._mode, self._calibrate, self._load, self._unload, self._delete, self._question):
+            control.setEnabled(session.job is None)
         self.setEnabled(name not in self._workspace.shelf.deleting)
 
     def _confirm_delete(self) -> None:
-        model, workspace = self._model, self._workspace
+        model = self._model
         freed = format_size(model.prepared_bytes + model.size_bytes * model.downloaded)
         kept = "Your chats stay." if model.downloaded else "Your own model folder and your chats stay."
-        question = QMessageBox(self.window())
-        question.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
-        question.setWindowTitle("Delete model")
-        question.setTextFormat(Qt.TextFormat.PlainText)
-        question.setText(f"Delete {model.files.name}?\n\nThis frees {freed}. {kept}")
-        delete, keep = Button("Delete", lambda: workspace.delete(model.files)), Button("Keep", kind="primary")
-        question.addButton(delete, QMessageBox.ButtonRole.DestructiveRole)
-        question.addButton(keep, QMessageBox.ButtonRole.RejectRole)
-        question.setDefaultButton(keep)
-        question.open()
+        self._question_text.setText(f"Delete this model? That frees {freed}. {kept}")
+        self._question.show()
+        self._keep.setFocus()
+
+    def _on_delete(self) -> None:
+        self._question.hide()
+        self._workspace.delete(self._model.files)
 
 
 class DownloadCard(Frame):

@@ -55,6 +55,8 @@ def random_store(folder: Path, model: Architecture, bits: int, seed: int = 0) ->
         for layer in range(model.layers):
             for role, length in gains.items():
                 writer.add(f"{layer}.{role}", random.uniform(0.3, 0.9, length).astype(np.float32))
+            impact = random.random(model.experts * model.neurons, np.float32) ** random.uniform(1, 2)
+            writer.add(f"{layer}.impact", np.sort(impact)[::-1])
             if model.experts > 1:
                 router = random.standard_normal((model.experts, model.hidden), np.float32)
                 writer.add(f"{layer}.router", router * np.float32(model.hidden**-0.5))

@@ -1,0 +1,74 @@
+"""From a step to the byte counts that the planner works with."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from frostfire_engine.kernels import operations as ops
+from frostfire_engine.kernels.cuda import footprint
+from frostfire_engine.kernels.cuda.footprint import ALIGNMENT, RING_SLOTS, Room, aligned
+from frostfire_engine.plan.placement import LayerNeeds, Needs
+
+DENSE_GRANULE = 64
+MAX_SLOT_BYTES = 64 << 20
+SLOT_SHARE = 1 / 96  # of the budget
+LONG_PASS_BUDGET = 4 << 30  # from here on, a pass of 512 tokens halves the streaming for scratch that is hardly missed
+NEURON_PADDING = 10 * ALIGNMENT  # each array of a share of neurons is aligned
+
+
+def neurons_of(layer: Sequence[ops.Operation]) -> ops.Neurons:
+    return next(operation for operation in layer if isinstance(operation, ops.Neurons))
+
+
+def cold_buffer(block: ops.Neurons) -> ops.Buffer:
+    return ops.Buffer("cold", block.target.width)
+
+
+def granule(block: ops.Neurons) -> int:
+    return block.expert_size if block.routing else DENSE_GRANULE
+
+
+def neuron_bytes(block: ops.Neurons) -> int:
+    listed = 4 if "neurons" in footprint.weights(block) else 0
+    return block.gate.row_bytes + block.up.row_bytes + block.down.row_bytes + listed
+
+
+def capacity_for(budget_bytes: int) -> int:
+    return 512 if budget_bytes >= LONG_PASS_BUDGET else 256
+
+
+def slot_bytes(granule_bytes: int, block_bytes: int, budget_bytes: int) -> int:
+    return aligned(
+        max(granule_bytes, min(MAX_SLOT_BYTES, int(budget_bytes * SLOT_SHARE), block_bytes)) + NEURON_PADDING
+    )
+
+
+def room_for(step: ops.Step, budget_bytes: int) -> Room:
+    capacity = capacity_for(budget_bytes)
+    blocks = [neurons_of(layer) for layer in step.layers]
+    smallest = max(granule(block) * neuron_bytes(block) for block in blocks)
+    useful = max(block.gate.rows * neuron_bytes(block) for block in blocks)
+    scratch = max(footprint.scratch_bytes(operation, capacity) for operation in _operations(step))
+    return Room(capacity, scratch, slot_bytes(smallest, useful, budget_bytes), budget_bytes)
+
+
+def needs_of(step: ops.Step, impacts: Sequence[np.ndarray], room: Room) -> Needs:
+    used = {item for operation in _operations(step) for item in set().union(*ops.accesses(operation))}
+    buffers = {item for item in used if isinstance(item, ops.Buffer)} | {cold_buffer(neurons_of(step.layers[0]))}
+    working = sum(aligned(footprint.storage_bytes(buffer, room.capacity)) for buffer in buffers)
+    layers = []
+    for layer, cache, impact in zip(step.layers, step.caches, impacts, strict=True):
+        block = neurons_of(layer)
+        weights = sum(footprint.weight_bytes(operation) for operation in layer if operation is not block)
+        cache_bytes = aligned(footprint.storage_bytes(cache, room.capacity))
+        layers.append(LayerNeeds(weights + NEURON_PADDING, cache_bytes, neuron_bytes(block), granule(block), impact))
+    return Needs(
+        working_bytes=working + room.scratch_bytes + 2 * ALIGNMENT,  # with the ledger's trip and counters
+        ring_bytes=RING_SLOTS * room.slot_bytes,
+        head_bytes=sum(map(footprint.weight_bytes, step.head)),
+        layers=tuple(layers),
+    )
+
+
+def _operations(step: ops.Step) -> list[ops.Operation]:
+    return [operation for layer in (*step.layers, step.head) for operation in layer]

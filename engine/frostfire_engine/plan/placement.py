@@ -1,0 +1,93 @@
+"""Where each part of a model goes. Numbers in, placement out: nothing here asks the machine anything."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+MAX_RING_SHARE = 1 / 8  # of the budget; a larger ring would cost decoding more than it gives prompts
+
+
+@dataclass(frozen=True)
+class LayerNeeds:
+    weight_bytes: int  # all but the neurons' rows
+    cache_bytes: int
+    neuron_bytes: int  # of one neuron
+    granule: int  # neurons that move together: an expert, or a short run
+    impact: np.ndarray  # for each neuron, in the store's order
+
+    @property
+    def whole_bytes(self) -> int:
+        return self.weight_bytes + self.cache_bytes + self.neuron_bytes * len(self.impact)
+
+
+@dataclass(frozen=True)
+class Needs:
+    """Upper bounds on VRAM."""
+
+    working_bytes: int  # buffers and scratch, needed as soon as the card does anything
+    ring_bytes: int
+    head_bytes: int
+    layers: tuple[LayerNeeds, ...]
+
+
+@dataclass(frozen=True)
+class Placement:
+    cpu_layers: int  # the first layers, which stay whole on the CPU with their KV cache
+    hot: tuple[int, ...]  # how many of each layer's first neurons are on the card
+    head_on_card: bool
+    streams: bool  # long prompts send cold neurons through the ring
+    neurons: int  # in all layers
+
+    @property
+    def hot_neurons(self) -> int:
+        return sum(self.hot)
+
+    @property
+    def cold_neurons(self) -> int:
+        return self.neurons - self.hot_neurons
+
+    @property
+    def uses_card(self) -> bool:
+        return self.head_on_card or self.cpu_layers < len(self.hot)
+
+
+def solve(needs: Needs, budget_bytes: int, split: Literal["neurons", "layers"] = "neurons") -> Placement:
+    """Fill the budget with the head, then attention from the last layer down, then the neurons that fire most."""
+    layers, left = needs.layers, budget_bytes - needs.working_bytes
+    sizes = tuple(len(layer.impact) for layer in layers)
+    if needs.head_bytes + sum(layer.whole_bytes for layer in layers) <= left:
+        return Placement(0, sizes, head_on_card=True, streams=False, neurons=sum(sizes))
+
+    streams = needs.ring_bytes <= budget_bytes * MAX_RING_SHARE
+    left -= needs.ring_bytes if streams else 0
+    head_on_card = needs.head_bytes <= left
+    left -= needs.head_bytes if head_on_card else 0
+    cpu_layers = len(layers)
+    for layer in reversed(layers):
+        cost = layer.whole_bytes if split == "layers" else layer.weight_bytes + layer.cache_bytes
+        if cost > left:
+            break
+        left, cpu_layers = left - cost, cpu_layers - 1
+    hot = sizes[cpu_layers:] if split == "layers" else _busiest(layers[cpu_layers:], left)
+    streams &= head_on_card or cpu_layers < len(layers)
+    return Placement(cpu_layers, (0,) * cpu_layers + hot, head_on_card, streams, sum(sizes))
+
+
+def _busiest(layers: tuple[LayerNeeds, ...], budget_bytes: int) -> tuple[int, ...]:
+    granules = []
+    for number, layer in enumerate(layers):
+        starts = np.arange(0, len(layer.impact), layer.granule)
+        counts = np.diff(starts, append=len(layer.impact))
+        means = np.add.reduceat(np.nan_to_num(layer.impact).astype(np.float64), starts) / counts
+        merits = np.minimum.accumulate(means)  # never rising, so that what is taken is a prefix
+        granules += [
+            (-m, s, number, c) for m, s, c in zip(merits.tolist(), starts.tolist(), counts.tolist(), strict=True)
+        ]
+    hot = [0] * len(layers)
+    for _, start, number, count in sorted(granules):  # equal merits spread evenly over the layers
+        cost = count * layers[number].neuron_bytes
+        if hot[number] == start and cost <= budget_bytes:
+            hot[number] += count
+            budget_bytes -= cost
+    return tuple(hot)

@@ -1,0 +1,61 @@
+"""Finds by measurement the prompt length from which streaming cold neurons to the card beats the CPU."""
+
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from frostfire_engine import records
+from frostfire_engine.errors import CancelledError, UserError
+from frostfire_engine.kernels.device import Pass
+from frostfire_engine.kernels.operations import DECODE_TOKENS, Step
+from frostfire_engine.plan.placement import Placement
+from frostfire_engine.runtime.split.executor import SplitExecutor
+
+VERSION = 1
+PROBE_TOKENS = 32
+
+
+@dataclass(frozen=True)
+class Crossover:
+    hardware: str
+    tokens: int
+
+
+def crossover_tokens(probe_tokens: int, cpu_seconds: float, streamed_seconds: float) -> int:
+    """The CPU's time grows with the tokens, while streaming is bound by the bus and takes the same for any number."""
+    return max(DECODE_TOKENS + 1, round(probe_tokens * streamed_seconds / cpu_seconds))
+
+
+def settle(executor: SplitExecutor, step: Step, placement: Placement, path: Path, hardware: str) -> None:
+    """Measured once and kept, since the two routes round differently and a seed should repeat its text."""
+    with suppress(UserError):
+        if (known := records.load(path, Crossover, VERSION, "")).hardware == hardware:
+            executor.crossover = known.tokens
+            return
+    layer = int(np.argmin(placement.hot))
+    tokens = min(PROBE_TOKENS, step.caches[0].context)
+    seconds = []
+    for executor.crossover in (tokens + 1, tokens):
+        seconds.append(min(_time_layer(executor, step, layer, tokens) for _ in range(3)))
+    executor.crossover = crossover_tokens(tokens, *seconds)
+    with suppress(OSError):  # a read-only store is measured each time
+        records.save(path, Crossover(hardware, executor.crossover), VERSION)
+
+
+def _time_layer(executor: SplitExecutor, step: Step, layer: int, tokens: int) -> float:
+    embeddings = np.random.default_rng(0).standard_normal((tokens, step.hidden.width), np.float32)
+    angles = np.full((tokens, step.angles.width), 0.5**0.5, np.float32)
+    times = [time.perf_counter()]
+
+    def after_layer(number: int) -> None:
+        executor.finish()
+        times.append(time.perf_counter())
+        if number == layer:
+            raise CancelledError
+
+    with suppress(CancelledError):
+        executor.run(embeddings, angles, Pass(tokens, prompt=True), after_layer)
+    return times[-1] - times[-2]

@@ -1,0 +1,146 @@
+"""The stand-in of `--gpu emulated`: a second device on a thread of its own, with its own copy of everything."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from itertools import groupby
+from typing import Any, TypeVar
+
+import numpy as np
+
+from frostfire_engine.kernels import operations as ops
+from frostfire_engine.kernels.cuda import footprint
+from frostfire_engine.kernels.cuda.interface import Command, Fetch, Send, Streamed
+from frostfire_engine.kernels.device import Device, Pass, Work
+from frostfire_engine.store.residency import release
+
+Task = Callable[[Pass], None]
+AnyOperation = TypeVar("AnyOperation", bound=ops.Operation)
+
+
+class EmulatedCard:
+    def __init__(self, room: footprint.Room, device: Device) -> None:
+        self._ledger, self._device = footprint.Ledger(room), device
+        self._stream = ThreadPoolExecutor(1, "emulated card")
+        self._fault: Exception | None = None
+        self._mark: Future[None] | None = None
+        self._resident: dict[ops.Operation, ops.Operation] = {}
+        self._pinned: dict[ops.Buffer, np.ndarray] = {}
+        self._slot = _aligned_bytes(room.slot_bytes)
+
+    @property
+    def used_bytes(self) -> int:
+        return self._ledger.used_bytes
+
+    def compile(self, commands: Sequence[Command]) -> list[Task]:
+        self._finish()
+        tasks: list[Task] = []
+        for computes, run in groupby(commands, lambda command: isinstance(command, ops.Operation)):
+            admitted: list[Any] = [self._admit(command) for command in run]
+            if computes:
+                tasks.append(partial(self._device.run, self._device.compile(admitted)))
+            else:
+                tasks += map(self._copying_task, admitted)
+        return tasks
+
+    def launch(self, program: list[Task], trip: Pass) -> None:
+        self._stream.submit(self._run, program, trip)
+
+    def mark(self) -> None:
+        self._mark = self._stream.submit(lambda: None)
+
+    def wait(self) -> None:
+        if self._mark:
+            self._mark.result()
+        if self._fault:
+            raise self._fault
+
+    def pinned(self, buffer: ops.Buffer) -> np.ndarray:
+        if buffer not in self._pinned:
+            rows = footprint.buffer_rows(buffer, self._ledger.room.capacity)
+            self._pinned[buffer] = np.zeros((rows, buffer.row_length), buffer.dtype)
+        return self._pinned[buffer]
+
+    def save_cache(self, cache: ops.Cache, length: int) -> list[np.ndarray]:
+        self._finish()
+        return self._device.save_cache(cache, length)
+
+    def restore_cache(self, cache: ops.Cache, saved: list[np.ndarray]) -> None:
+        self._finish()
+        self._device.restore_cache(cache, saved)
+
+    def work(self) -> Work:
+        self._finish()
+        return self._device.work()
+
+    def close(self) -> None:
+        self._stream.shutdown(cancel_futures=True)
+        self._device.close()
+        self._resident.clear()
+
+    def _finish(self) -> None:
+        self.mark()
+        self.wait()
+
+    def _run(self, program: list[Task], trip: Pass) -> None:
+        try:
+            for task in () if self._fault else program:
+                task(trip)
+        except Exception as error:  # as on a card, a fault stays, and shows at the next wait
+            self._fault = error
+
+    def _admit(self, command: Command) -> Command:
+        is_new = self._ledger.admit(command)
+        if not isinstance(command, ops.Operation):
+            return command
+        if is_new:
+            copies = _views(command, _aligned_bytes(footprint.weight_bytes(command)))
+            for name, array in footprint.weights(command).items():
+                copies[name][...] = array
+                release(array)
+            self._resident[command] = _with_weights(command, copies)
+        return self._resident[command]
+
+    def _copying_task(self, command: Send | Fetch | Streamed) -> Task:
+        if isinstance(command, Streamed):
+            return self._streaming_task(command.piece, command.accumulate)
+        buffer, host = command.buffer, self.pinned(command.buffer)
+        if isinstance(command, Send):
+            return lambda trip: np.copyto(host[: trip.tokens], self._device.read(buffer, trip.tokens))
+        return lambda trip: self._device.write(buffer, host[: trip.tokens])
+
+    def _streaming_task(self, piece: ops.Neurons, accumulate: bool) -> Task:
+        device, rows = self._device, footprint.weights(piece)
+        slot = {name: view for name, view in _views(piece, self._slot).items() if name != "neurons"}
+        program = device.compile([_with_weights(piece, slot)])
+
+        def stream(trip: Pass) -> None:
+            for name, view in slot.items():
+                view[...] = rows[name]
+            earlier = device.read(piece.target, trip.tokens)
+            device.run(program, trip)
+            if accumulate:
+                device.write(piece.target, earlier + device.read(piece.target, trip.tokens))
+
+        return stream
+
+
+def _aligned_bytes(size: int) -> np.ndarray:
+    memory = np.empty(size + footprint.ALIGNMENT, np.uint8)
+    return memory[-memory.ctypes.data % footprint.ALIGNMENT :][:size]
+
+
+def _views(operation: ops.Operation, memory: np.ndarray) -> dict[str, np.ndarray]:
+    """Arrays shaped like the operation's weights, laid out in `memory`."""
+    arrays = footprint.weights(operation)
+    offsets = footprint.lay_out({name: array.nbytes for name, array in arrays.items()}, 0)
+    return {name: np.ndarray(array.shape, array.dtype, memory, offsets[name]) for name, array in arrays.items()}
+
+
+def _with_weights(operation: AnyOperation, arrays: dict[str, np.ndarray]) -> AnyOperation:
+    changes: dict[str, Any] = {}
+    for name, array in arrays.items():
+        field, _, part = name.partition(".")
+        changes[field] = replace(changes.get(field, getattr(operation, field)), **{part: array}) if part else array
+    return replace(operation, **changes)

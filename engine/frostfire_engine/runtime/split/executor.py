@@ -1,0 +1,90 @@
+"""A step on a card and the CPU at once. The calling thread launches the card's work, then computes the CPU's."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from frostfire_engine.kernels.cuda.interface import Card
+from frostfire_engine.kernels.device import Device, Pass, Work
+from frostfire_engine.kernels.operations import Cache, Step
+from frostfire_engine.plan.placement import Placement
+from frostfire_engine.runtime.executor import SavedCache
+from frostfire_engine.runtime.split.schedule import CardWork, CpuWork, LayerDone, Schedule, Stage
+
+DEFAULT_CROSSOVER = 64
+
+
+class SplitExecutor:
+    def __init__(self, step: Step, placement: Placement, schedule: Schedule, card: Card, cpu: Device) -> None:
+        self.capacity = cpu.capacity
+        self.crossover = DEFAULT_CROSSOVER  # prompt passes of this many tokens or more stream their cold neurons
+        self._step, self._placement, self._schedule = step, placement, schedule
+        self._card, self._cpu = card, cpu
+        self._programs: dict[Stage, Any] = {}
+        for stage in dict.fromkeys(schedule.stages):
+            if isinstance(stage, CardWork):
+                self._programs[stage] = card.compile(stage.commands)
+            elif isinstance(stage, CpuWork) and stage.operations:
+                self._programs[stage] = cpu.compile(stage.operations)
+
+    @property
+    def vram_bytes(self) -> int:
+        return self._card.used_bytes
+
+    def run(self, embeddings: np.ndarray, angles: np.ndarray, trip: Pass, after_layer: Callable[[int], None]) -> None:
+        self.finish()  # the last pass may still be reading pinned memory
+        self._cpu.write(self._step.hidden, embeddings)
+        self._cpu.write(self._step.angles, angles)
+        prompt = self._schedule.long_prompt if trip.tokens >= self.crossover else self._schedule.short_prompt
+        self._follow(prompt if trip.prompt else self._schedule.decoding, trip, after_layer)
+
+    def logits(self, first_row: int, tokens: int) -> np.ndarray:
+        self._follow(self._schedule.head, Pass(tokens, first_row=first_row), lambda _: None)
+        if not self._placement.head_on_card:
+            return self._cpu.read(self._step.logits, tokens)
+        self._card.wait()
+        return self._card.pinned(self._step.logits)[:tokens].copy()
+
+    def finish(self) -> None:
+        """Wait until the card has done all that it was given."""
+        self._card.mark()
+        self._card.wait()
+
+    def save_cache(self, length: int) -> SavedCache:
+        return [self._holder(cache).save_cache(cache, length) for cache in self._step.caches]
+
+    def restore_cache(self, saved: SavedCache) -> None:
+        for cache, entries in zip(self._step.caches, saved, strict=True):
+            self._holder(cache).restore_cache(cache, entries)
+
+    def work(self) -> tuple[Work, Work]:
+        return self._card.work(), self._cpu.work()
+
+    def close(self) -> None:
+        self._programs.clear()
+        self._card.close()
+        self._cpu.close()
+
+    def _holder(self, cache: Cache) -> Card | Device:
+        return self._cpu if cache.layer < self._placement.cpu_layers else self._card
+
+    def _follow(self, stages: list[Stage], trip: Pass, after_layer: Callable[[int], None]) -> None:
+        card, cpu = self._card, self._cpu
+        for stage in stages:
+            match stage:
+                case CardWork():
+                    card.launch(self._programs[stage], trip)
+                    if stage.marked:
+                        card.mark()
+                case CpuWork():
+                    if stage.takes:
+                        card.wait()
+                    for buffer in stage.takes:
+                        cpu.write(buffer, card.pinned(buffer)[: trip.tokens])
+                    if stage.operations:
+                        cpu.run(self._programs[stage], trip)
+                    for buffer in stage.gives:
+                        card.pinned(buffer)[: trip.tokens] = cpu.read(buffer, trip.tokens)
+                case LayerDone(number):
+                    after_layer(number)

@@ -1,0 +1,168 @@
+"""From a step and its placement to the order of work on the card and the CPU, with the copies between them."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+
+from frostfire_engine.kernels import operations as ops
+from frostfire_engine.kernels.cuda.interface import Command, Fetch, Send, Streamed
+from frostfire_engine.plan import needs
+from frostfire_engine.plan.placement import Placement
+
+
+@dataclass(eq=False)
+class CardWork:
+    commands: list[Command] = field(default_factory=list)
+    marked: bool = False  # the CPU's next work waits for this, and not for what is launched after it
+
+
+@dataclass(eq=False)
+class CpuWork:
+    takes: list[ops.Buffer] = field(default_factory=list)  # from pinned memory, once the mark is reached
+    operations: list[ops.Operation] = field(default_factory=list)
+    gives: list[ops.Buffer] = field(default_factory=list)  # to pinned memory
+
+
+@dataclass(frozen=True)
+class LayerDone:
+    number: int
+
+
+Stage = CardWork | CpuWork | LayerDone
+
+
+@dataclass(frozen=True)
+class Schedule:
+    decoding: list[Stage]
+    short_prompt: list[Stage]  # the CPU computes the cold neurons
+    long_prompt: list[Stage]  # the card does, if it has a ring
+    head: list[Stage]
+
+    @property
+    def stages(self) -> list[Stage]:
+        return [*self.decoding, *self.short_prompt, *self.long_prompt, *self.head]
+
+
+@dataclass(frozen=True)
+class _SplitLayer:
+    on_card: bool
+    before: tuple[ops.Operation, ...]
+    hot: ops.Neurons | None
+    cold: ops.Neurons | None
+    after: tuple[ops.Operation, ...]
+
+
+def schedule(step: ops.Step, placement: Placement, slot_bytes: int) -> Schedule:
+    shares = enumerate(zip(step.layers, placement.hot, strict=True))
+    layers = [_split(layer, hot, number >= placement.cpu_layers) for number, (layer, hot) in shares]
+
+    def through_layers(prompt: bool, streamed: bool) -> list[Stage]:
+        order = _Order([step.hidden, step.angles])
+        for number, layer in enumerate(layers):
+            order.add(layer.before, layer.on_card)
+            hot = [layer.hot] if layer.hot else []
+            if layer.cold and not streamed:
+                order.send(ops.accesses(layer.cold)[0])  # first, so that the CPU starts while the hot part runs
+                order.add(hot, on_card=True)
+                order.add([layer.cold], on_card=False)
+            else:
+                order.add(hot, on_card=True)
+                order.stream(_pieces(layer.cold, slot_bytes) if layer.cold else ())
+            order.add(layer.after, layer.on_card)
+            order.stages += [LayerDone(number)] if prompt else []
+        order.bring({step.hidden}, placement.head_on_card)
+        return order.stages
+
+    head: Stage = CpuWork(operations=list(step.head))
+    if placement.head_on_card:
+        head = CardWork([*step.head, Send(step.logits)], marked=True)
+    short = through_layers(prompt=True, streamed=False)
+    long = through_layers(prompt=True, streamed=True) if placement.streams else short
+    return Schedule(through_layers(prompt=False, streamed=False), short, long, [head])
+
+
+def _split(layer: tuple[ops.Operation, ...], hot_rows: int, on_card: bool) -> _SplitLayer:
+    block = needs.neurons_of(layer)
+    place, rows = layer.index(block), block.gate.rows
+    hot = block.part(0, hot_rows, block.target) if hot_rows else None
+    cold = block.part(hot_rows, rows, needs.cold_buffer(block)) if hot_rows < rows else None
+    parts = tuple(share.target for share in (hot, cold) if share)
+    after = tuple(
+        replace(later, parts=parts) if isinstance(later, ops.Merge) else later for later in layer[place + 1 :]
+    )
+    return _SplitLayer(on_card, layer[:place], hot, cold, after)
+
+
+def _pieces(cold: ops.Neurons, slot_bytes: int) -> Iterator[Streamed]:
+    granule = needs.granule(cold)
+    rows = (slot_bytes - needs.NEURON_PADDING) // needs.neuron_bytes(cold) // granule * granule
+    for start in range(0, cold.gate.rows, rows):
+        yield Streamed(cold.part(start, min(start + rows, cold.gate.rows), cold.target), accumulate=start > 0)
+
+
+class _Order:
+    """Appends work, and copies a buffer across whenever its newest rows are on the other side."""
+
+    def __init__(self, inputs: list[ops.Buffer]) -> None:
+        start = CpuWork()
+        self.stages: list[Stage] = [start]
+        self._only_on_cpu = dict.fromkeys(inputs, start)  # with the work that wrote them
+        self._only_on_card: set[ops.Buffer] = set()
+        self._sent: list[ops.Buffer] = []
+
+    def add(self, operations: Iterable[ops.Operation], on_card: bool) -> None:
+        for operation in operations:
+            self._append(operation, operation if on_card else None)
+
+    def stream(self, pieces: Iterable[Streamed]) -> None:
+        for streamed in pieces:
+            self._append(streamed.piece, streamed)
+
+    def send(self, items: set[ops.Buffer | ops.Cache]) -> None:
+        if buffers := [buffer for buffer in _buffers(items) if buffer in self._only_on_card]:
+            work = self._card_work()
+            work.commands += map(Send, buffers)
+            work.marked = True
+            self._only_on_card -= set(buffers)
+            self._sent += buffers
+
+    def bring(self, items: set[ops.Buffer | ops.Cache], to_card: bool) -> None:
+        if to_card:
+            for buffer in _buffers(items):
+                if writer := self._only_on_cpu.pop(buffer, None):
+                    writer.gives.append(buffer)
+                    self._card_work().commands.append(Fetch(buffer))
+            return
+        self.send(items)
+        if self._sent:
+            self.stages.append(CpuWork(takes=self._sent))
+            self._sent = []
+
+    def _append(self, operation: ops.Operation, command: Command | None) -> None:
+        reads, writes = ops.accesses(operation)
+        self.bring(reads, to_card=command is not None)
+        for buffer in _buffers(writes):
+            self._only_on_cpu.pop(buffer, None)
+            self._only_on_card.discard(buffer)
+        if command:
+            self._card_work().commands.append(command)
+            self._only_on_card.update(_buffers(writes))
+        else:
+            work = self._cpu_work()
+            work.operations.append(operation)
+            self._only_on_cpu |= dict.fromkeys(_buffers(writes), work)
+
+    def _card_work(self) -> CardWork:
+        work = self.stages[-1]
+        if not isinstance(work, CardWork) or work.marked:
+            self.stages.append(work := CardWork())
+        return work
+
+    def _cpu_work(self) -> CpuWork:
+        work = self.stages[-1]
+        if not isinstance(work, CpuWork):
+            self.stages.append(work := CpuWork())
+        return work
+
+
+def _buffers(items: set[ops.Buffer | ops.Cache]) -> list[ops.Buffer]:
+    return sorted((item for item in items if isinstance(item, ops.Buffer)), key=lambda buffer: buffer.name)

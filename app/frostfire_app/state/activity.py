@@ -1,6 +1,7 @@
 """The figures behind the dashboard."""
 
 from collections import deque
+from contextlib import suppress
 from dataclasses import dataclass
 
 import psutil
@@ -51,7 +52,14 @@ def take_reading(card: hardware.Gpu | None) -> Reading:
     """May wait for the driver."""
     memory = psutil.virtual_memory()
     gpu = hardware.read_gpu(card.uuid) if card else hardware.GpuReading()
-    return Reading(memory.total - memory.available, memory.total, gpu)
+    return Reading(min(memory.total - memory.available + _mapped_by_worker(), memory.total), memory.total, gpu)
+
+
+def _mapped_by_worker() -> int:
+    """Linux counts mapped weights as available, though the model cannot do without them. Windows has no such field."""
+    with suppress(psutil.Error):
+        return sum(getattr(child.memory_info(), "shared", 0) for child in psutil.Process().children())
+    return 0
 
 
 def card_to_chart(machine: hardware.Machine, choice: str, name_in_use: str | None) -> hardware.Gpu | None:

@@ -99,6 +99,10 @@ class Conversation:
                 reply.text += event.text
             case protocol.Notice():
                 details.notices += (event.text,)
+            case protocol.Telemetry() if event.tokens and event.seconds > 0:
+                seconds = event.seconds + (details.tokens / details.decode_tps if details.decode_tps else 0)
+                details.tokens += event.tokens
+                details.decode_tps = details.tokens / seconds
             case protocol.Finished():
                 reply.details = replace(
                     details,

@@ -12,7 +12,7 @@ from frostfire_app.state.settings import Preferences
 from frostfire_app.state.watchers import Watchers
 from frostfire_app.state.worker import Worker
 from frostfire_engine import protocol
-from frostfire_engine.protocol import Mode, ModelFiles, Options
+from frostfire_engine.protocol import ModelFiles, Options
 
 Listener = Callable[[protocol.Message], None]
 
@@ -45,6 +45,7 @@ class LoadedModel:
 class Report:
     text: str
     kind: Literal["notice", "failure", "gpu fault"]
+    request: protocol.Message | None = None  # the one that met the GPU's fault
 
 
 class Session:
@@ -75,8 +76,8 @@ class Session:
         wanted = model, self._preferences.options(model.name)
         return self.loaded is not None and (self.loaded.files, self.loaded.options) == wanted
 
-    def calibrate(self, model: ModelFiles, mode: Mode | None) -> None:
-        options = replace(self._preferences.options(model.name), mode=mode)
+    def calibrate(self, model: ModelFiles) -> None:
+        options = self._preferences.options(model.name)
         self._begin("calibrate", protocol.Calibrate(self._worker.next_id(), model, options), self._tell_user)
 
     def load(self, model: ModelFiles) -> None:
@@ -139,6 +140,8 @@ class Session:
         self, kind: Literal["calibrate", "load", "reply", "unload"], request: protocol.Message, listener: Listener
     ) -> None:
         self.stop()
+        if self.report and self.report.kind != "notice":  # a new try makes the last failure old news
+            self._report(None)
         stage = _FIRST_STAGE[type(request)] if self._worker.running else "Starting the engine"
         self.job = Job(kind, request, listener, protocol.Progress(request.request_id, stage, 0, 0))
         if not isinstance(request, protocol.Generate):
@@ -158,7 +161,7 @@ class Session:
         if job is None or job.request.request_id != event.request_id:
             if isinstance(event, protocol.Failed) and event.gpu_fault:
                 self.stop()
-                self._replace_worker(event.text)
+                self._replace_worker(Report(event.text, "gpu fault"))
             return
         before = job.progress
         match event:
@@ -186,15 +189,15 @@ class Session:
             case protocol.Calibrate(model=model), protocol.Calibrated(mode=mode):
                 self._preferences.choose_mode(model.name, mode)
             case _, protocol.Failed(gpu_fault=True, text=text):
-                self._replace_worker(text)
+                self._replace_worker(Report(text, "gpu fault", request))
 
-    def _replace_worker(self, fault: str) -> None:
+    def _replace_worker(self, fault: Report) -> None:
         """After a fault on the card, the process's CUDA context is of no more use."""
 
         def on_stopped(_: object) -> None:
             self.job = None
             self.changed.tell()
-            self._report(fault, "gpu fault")
+            self._report(fault)
 
         self._set_loaded(None)
         self.job = Job("restart", protocol.Message(0), self._tell_user, protocol.Progress(0, "Restarting", 0, 0))
@@ -210,7 +213,7 @@ class Session:
             self._runner.run(self._worker.start, lambda _: None)
             reason += " It has been restarted, and your chats are safe."
         self.changed.tell()
-        self._report(reason, "failure")
+        self._report(Report(reason, "failure"))
 
     def _set_loaded(self, loaded: LoadedModel | None) -> None:
         self.loaded = loaded
@@ -218,12 +221,12 @@ class Session:
 
     def _tell_user(self, event: protocol.Message) -> None:
         if isinstance(event, protocol.Notice):
-            self._report(event.text, "notice")
+            self._report(Report(event.text, "notice"))
         elif isinstance(event, protocol.Failed) and not event.gpu_fault:
-            self._report(event.text, "failure")
+            self._report(Report(event.text, "failure"))
 
-    def _report(self, text: str, kind: Literal["notice", "failure", "gpu fault"]) -> None:
-        self.report = Report(text, kind)
+    def _report(self, report: Report | None) -> None:
+        self.report = report
         self.reported.tell()
 
 

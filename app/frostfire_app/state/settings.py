@@ -70,9 +70,11 @@ class Preferences:
                 f"Settings cannot be saved ({error.strerror}): make room in {self._path.parent}, or make it writable."
             ) from error
 
-    def choose_mode(self, model: str, mode: Mode) -> None:
+    def choose_mode(self, model: str, mode: Mode | None) -> None:
+        """None leaves the choice to the engine."""
         self._flags.pop("mode", None)
-        self.change(modes={**self.saved.modes, model: mode})
+        others = {name: chosen for name, chosen in self.saved.modes.items() if name != model}
+        self.change(modes=others | ({model: mode} if mode else {}))
 
     def use_cpu_for_this_run(self) -> None:
         self._flags["gpu"] = "off"

@@ -13,7 +13,7 @@ from frostfire_app.state.settings import Preferences
 from frostfire_app.state.shelf import Shelf
 from frostfire_app.state.watchers import Watchers
 from frostfire_engine import hardware
-from frostfire_engine.protocol import ModelFiles, Options
+from frostfire_engine.protocol import Calibrate, ModelFiles, Options
 
 
 class Workspace:
@@ -49,8 +49,12 @@ class Workspace:
         self.session.release(model, lambda: self.shelf.delete(model))
 
     def go_on_with_cpu(self) -> None:
+        """Try again what the card's fault cut short."""
         self.preferences.use_cpu_for_this_run()
-        if model := self.answering_model:
+        failed = self.session.report.request if self.session.report else None
+        if isinstance(failed, Calibrate):
+            self.session.calibrate(failed.model)
+        elif model := self.answering_model:
             messages = self.conversation.messages
             if messages and messages[-1].details.ending == "failed":
                 self.conversation.regenerate(model, messages[-1])

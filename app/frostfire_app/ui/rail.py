@@ -1,11 +1,11 @@
 """The strip of tabs down the window's left edge."""
 
 from PySide6.QtCore import QEvent, QSize, Qt
-from PySide6.QtGui import QKeySequence, QShortcut
+from PySide6.QtGui import QFocusEvent, QKeySequence, QShortcut
 from PySide6.QtWidgets import QStackedWidget, QToolButton, QWidget
 
 from frostfire_app.ui import theme
-from frostfire_app.ui.widgets import STRETCH, Frame, Icon, column, row, tint_icon
+from frostfire_app.ui.widgets import STRETCH, Frame, Icon, column, ring_if_tabbed, row, tint_icon
 
 
 class _Tab(QToolButton):
@@ -24,6 +24,10 @@ class _Tab(QToolButton):
 
     def _tint(self) -> None:
         tint_icon(self, self.text().lower(), theme.current().muted)
+
+    def focusInEvent(self, event: QFocusEvent) -> None:
+        ring_if_tabbed(self)
+        super().focusInEvent(event)
 
     def changeEvent(self, event: QEvent) -> None:
         if event.type() == QEvent.Type.StyleChange:

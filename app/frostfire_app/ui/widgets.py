@@ -4,7 +4,7 @@ import html
 from collections.abc import Callable
 
 from PySide6.QtCore import QEvent, QSize, Qt, QTimer
-from PySide6.QtGui import QGuiApplication, QIcon, QPainter, QPaintEvent
+from PySide6.QtGui import QFocusEvent, QGuiApplication, QIcon, QPainter, QPaintEvent
 from PySide6.QtWidgets import (
     QAbstractButton,
     QBoxLayout,
@@ -60,6 +60,11 @@ def set_look(widget: QWidget, name: str, value: object) -> None:
         widget.setProperty(name, value)
         widget.style().polish(widget)
         widget.update()
+
+
+def ring_if_tabbed(widget: QWidget) -> None:
+    """Qt also moves the focus when a page hides, which a mouse user should not see as a stray outline."""
+    set_look(widget, "tabbed", widget.window().testAttribute(Qt.WidgetAttribute.WA_KeyboardFocusChange))
 
 
 def plain_tooltip(text: str) -> str:
@@ -131,6 +136,7 @@ class Button(QPushButton):
         self.setProperty("kind", kind or ("quiet" if icon_only else ""))
         self.setCursor(Qt.CursorShape.PointingHandCursor)
         self.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+        self.setAutoDefault(True)  # Enter presses it, like Space
         self.setIconSize(QSize(18, 18))
         self.relabel(name, icon)
         if action:
@@ -149,6 +155,10 @@ class Button(QPushButton):
         if self._icon:
             filled = self.property("kind") in ("primary", "round")
             tint_icon(self, self._icon, "white" if filled else theme.current().muted)
+
+    def focusInEvent(self, event: QFocusEvent) -> None:
+        ring_if_tabbed(self)
+        super().focusInEvent(event)
 
     def changeEvent(self, event: QEvent) -> None:
         if event.type() == QEvent.Type.StyleChange:
@@ -228,6 +238,14 @@ class ScrollPage(QScrollArea):
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.setWidget(Frame("column", centred(Frame(layout=layout), width)))
         self.verticalScrollBar().setSingleStep(30)
+        self.verticalScrollBar().rangeChanged.connect(self._balance_scroll_bar)
+
+    def _balance_scroll_bar(self) -> None:
+        """An equal margin on the left keeps the column still when the bar appears."""
+        bar = self.verticalScrollBar()
+        margin = bar.sizeHint().width() if bar.maximum() else 0
+        if margin != self.viewportMargins().left():
+            self.setViewportMargins(margin, 0, 0, 0)
 
 
 def centred(widget: QWidget, width: int) -> QBoxLayout:

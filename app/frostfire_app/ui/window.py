@@ -44,8 +44,8 @@ class MainWindow(QMainWindow):
         self._rail.add_page("Dashboard", DashboardPage(workspace))
         self._rail.add_page("Settings", SettingsPage(workspace))
         self._rail.show_page("Chat")
-        self._banner, self._gpu_banner = Banner(square=True), Banner(square=True)
-        content = column(self._gpu_banner, self._banner, pages, spacing=0, grow=pages)
+        self._driver_banner, self._engine_banner, self._banner = (Banner(square=True) for _ in range(3))
+        content = column(self._driver_banner, self._engine_banner, self._banner, pages, spacing=0, grow=pages)
         self.setCentralWidget(Frame(layout=row(self._rail, content, spacing=0, grow=content)))
         self.setMinimumSize(1000, 560)
         self.resize(QSize(1280, 800).boundedTo(self.screen().availableSize() - QSize(0, 40)))
@@ -80,14 +80,15 @@ class MainWindow(QMainWindow):
         machine = self.workspace.machine
         if machine and machine.gpu_problem and not self._gpu_problem_told:
             self._gpu_problem_told = True
-            self._gpu_banner.say(machine.gpu_problem, warning=True)
+            self._driver_banner.say(machine.gpu_problem, warning=True)
 
     def _on_reported(self) -> None:
         report = self.workspace.session.report
-        if report and report.kind == "gpu fault":
-            self._gpu_banner.say(report.text, warning=True, offer=("Go on with the CPU", self.workspace.go_on_with_cpu))
-        elif report:
-            self._banner.say(report.text, warning=report.kind == "failure")
+        if report is None:
+            self._engine_banner.hide()
+        else:
+            offer = ("Go on with the CPU", self.workspace.go_on_with_cpu) if report.kind == "gpu fault" else None
+            self._engine_banner.say(report.text, warning=report.kind != "notice", offer=offer)
 
 
 def main(options: Options) -> int:

@@ -1,5 +1,5 @@
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import pytest
@@ -25,11 +25,14 @@ def start(qtbot: object, home: Path, monkeypatch: pytest.MonkeyPatch) -> Iterato
     """Opens the window, on a made-up PC and with the stand-in worker unless `real`."""
     windows: list[MainWindow] = []
 
-    def start(options: Options | None = None, pc: hardware.Machine = PC, *, real: bool = False) -> User:
+    def start(
+        options: Options | None = None, pc: hardware.Machine = PC, *, real: bool = False, command: Sequence[str] = ()
+    ) -> User:
         if not real:
             monkeypatch.setattr(hardware, "describe", lambda: pc)
             monkeypatch.setattr(hardware, "read_gpu", lambda _: hardware.GpuReading())
-        windows.append(MainWindow(home, options or Options(), worker.COMMAND if real else stand_in_command(home)))
+        command = worker.COMMAND if real else command or stand_in_command(home)
+        windows.append(MainWindow(home, options or Options(), command))
         return User(windows[-1], home, patience_seconds=600 if real else 20)
 
     yield start

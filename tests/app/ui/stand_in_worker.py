@@ -1,6 +1,7 @@
 """A worker with no engine. It echoes the question, unless that begins with one of the words in `_generate`.
 
 Its argument is a folder: requests are logged there, and a file named `hold-load` makes the next load wait for Cancel.
+With one named `broken-card`, every load on the GPU fails.
 """
 
 import os
@@ -42,6 +43,8 @@ class StandIn:
             hold.unlink()
             self._held = protocol.Cancelled(number)
             return
+        if (self._folder / "broken-card").exists() and request.options.gpu != "off":
+            return send(protocol.Failed(number, "The graphics card is gone: go on with the CPU.", gpu_fault=True))
         store = prepared.store_folder(Path(request.model.prepared), mode)
         store.mkdir(parents=True, exist_ok=True)
         prepared.save_calibration(store, prepared.Calibration(mode, DRIFT[mode], 8.0))

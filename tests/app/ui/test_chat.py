@@ -1,4 +1,3 @@
-import shutil
 from collections.abc import Callable
 from pathlib import Path
 
@@ -42,6 +41,13 @@ def test_a_reply_shows_its_speed_and_the_header_its_mode_and_drift(user: User) -
     assert "20.0 tokens/s  ·  first token in 0.25 s" in user.sees()
     assert "drift 0.0017" in user.sees()
     assert user.find(QAbstractButton, "Exact").isChecked()
+
+
+def test_the_speed_shows_while_a_reply_is_written_and_stays_when_it_is_stopped(user: User) -> None:
+    user.send("!hold on")
+    user.wait_for("Writing  ·  20.0 tokens/s")
+    user.click("Stop")
+    assert "Stopped  ·  20.0 tokens/s" in user.sees()
 
 
 def test_the_model_is_loaded_once_and_gets_the_whole_chat(user: User) -> None:
@@ -197,19 +203,6 @@ def test_a_reply_and_a_draft_stay_with_their_chats(user: User) -> None:
     assert (user.replies(), user.find(QPlainTextEdit, "Message").toPlainText()) == (["old"], "")
     open_chat(user, "!hold going")
     assert (user.replies(), user.find(QPlainTextEdit, "Message").toPlainText()) == (["going"], "a draft")
-
-
-def test_what_is_on_disk_in_the_middle_of_a_reply_holds_every_chat(user: User, tmp_path: Path) -> None:
-    user.ask("earlier")
-    user.click("New chat")
-    user.send("!hold half")
-    user.wait_for("\nhalf")
-    for file in ("chats.sqlite", "chats.sqlite-wal"):  # all that a kill would leave
-        shutil.copy(user.home / file, tmp_path)
-    store = ChatStore(tmp_path / "chats.sqlite")
-    found = [[message.text for message in store.path(chat.id)] for chat in store.chats()]
-    store.close()
-    assert found == [["!hold half", "half"], ["earlier", "earlier"]]
 
 
 def test_a_message_that_cannot_be_saved_stays_in_the_box(

@@ -45,11 +45,12 @@ def test_the_card_that_the_user_picked_is_used_and_charted(user: User, monkeypat
 
 def test_the_emulated_card_is_labelled_wherever_its_figures_show(start: Callable[..., User], home: Path) -> None:
     add_model(home, "acme/parrot")
-    user = start(Options(gpu="emulated", vram_gib=1))
+    user = start(Options(gpu="emulated", vram_gib=3))
     user.ask("hi")
     assert "tokens/s (emulated GPU)" in user.sees() and "Emulated GPU + CPU" in user.sees()
     user.click("Dashboard")
     assert all("emulated" in user.sees(card) for card in ("Neuron load", "Speed", "Placement", "Graphics card"))
+    user.wait_for("2.0 GiB of 3.0 GiB")
 
 
 def test_with_no_card_and_no_model_it_says_so(start: Callable[..., User]) -> None:

@@ -17,7 +17,7 @@ def test_from_an_empty_home_to_an_answer(start: Callable[..., User]) -> None:
     user.wait_until(lambda: user.all(QAbstractButton, "Calibrate") or user.all(QAbstractButton, "Try again"))
     assert user.workspace.shelf.ready, user.sees()
 
-    user.choose("Mode to calibrate", "Exact")
+    user.choose("Mode", "Exact")
     user.click("Calibrate")
     user.wait_for_idle()
     assert user.workspace.session.report is None or user.workspace.session.report.kind == "notice", user.sees()

@@ -76,7 +76,7 @@ def test_text_that_names_no_model_gets_a_sentence_and_is_kept(user: User) -> Non
 
 def test_calibrating_shows_the_drift_and_loading_uses_that_mode(user: User) -> None:
     user.click("Models")
-    user.choose("Mode to calibrate", "Balanced")
+    user.choose("Mode", "Balanced")
     user.click("Calibrate")
     user.wait_for("Balanced  ·  drift 0.016")
     user.click("Load")
@@ -124,3 +124,27 @@ def test_the_header_switches_models_and_the_choice_is_remembered(start: Callable
     assert user.requests(Load)[-1].model.name == "acme/raven"
     user.window.close()
     assert start().find(QComboBox, "Model").currentText() == "raven"
+
+
+def test_load_uses_the_mode_shown_beside_it(user: User) -> None:
+    user.click("Models")
+    user.click("Load")
+    user.wait_for("Loaded")
+    assert user.find(QComboBox, "Mode").currentText() == "Exact"
+    user.choose("Mode", "Fast")
+    user.click("Load")
+    user.wait_for("Fast  ·  drift 0.055")
+    assert [request.options.mode for request in user.requests(Load)] == [None, "fast"]
+
+
+def test_a_gpu_fault_while_calibrating_goes_on_with_that_model(start: Callable[..., User], home: Path) -> None:
+    for name in ("acme/parrot", "acme/raven"):
+        add_model(home, name)
+    (home / "broken-card").touch()
+    user = start()
+    user.click("Models")
+    user.click("Calibrate")
+    user.click("Go on with the CPU")
+    user.wait_for("Exact  ·  drift 0.0017")
+    tries = [(request.model.name, request.options.gpu) for request in user.requests(Calibrate)]
+    assert tries == [("acme/raven", "auto"), ("acme/raven", "off")]

@@ -1,3 +1,4 @@
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +12,7 @@ from PySide6.QtWidgets import QAbstractButton, QDoubleSpinBox, QLabel, QLineEdit
 
 from frostfire_app.ui import theme
 from frostfire_engine.protocol import Load, Options
-from tests.app.ui.user import PC, User
+from tests.app.ui.user import PC, User, add_model
 
 PAGES = ("Chat", "Models", "Dashboard", "Settings")
 
@@ -27,6 +28,27 @@ def test_a_dead_worker_is_explained_and_replaced(user: User) -> None:
     assert "It has been restarted" in user.sees()
     user.ask("again")
     assert user.replies() == ["last words", "again"]
+    assert "The engine crashed" not in user.sees()
+
+
+def test_a_worker_that_dies_while_idle_is_replaced_at_once(user: User) -> None:
+    user.ask("before")
+    [first] = workers_of(user)
+    first.kill()
+    user.wait_for("It has been restarted")
+    assert "GPU + CPU" not in user.sees()
+    user.ask("after")
+    assert user.replies() == ["before", "after"]
+    assert len(workers_of(user)) == 1 and len(user.requests(Load)) == 2
+
+
+def test_a_worker_that_cannot_start_is_not_restarted_for_ever(start: Callable[..., User], home: Path) -> None:
+    add_model(home, "acme/parrot")
+    user = start(command=[sys.executable, "-c", "raise SystemExit(7)"])
+    user.ask("hello")
+    user.wait_for("The engine crashed (status 7)")
+    assert "restarted" not in user.sees()
+    assert user.workspace.conversation.messages[0].text == "hello"
 
 
 def test_a_gpu_fault_offers_the_cpu_and_loses_no_chat(user: User) -> None:
@@ -98,6 +120,11 @@ def test_every_page_fits_a_small_screen_names_its_controls_and_shows_text_as_tex
         assert [widget for widget in controls if not widget.accessibleName() and widget not in inner] == []
         assert all(widget.mapTo(user.window, widget.rect().topRight()).x() < 1280 for widget in controls)
         assert {label.textFormat() for label in user.all(QLabel)} == {Qt.TextFormat.PlainText}
+
+
+def test_at_first_start_the_keyboard_is_on_get_started(start: Callable[..., User]) -> None:
+    user = start()
+    assert user.window.focusWidget() is user.find(QAbstractButton, "Get started")
 
 
 def test_the_keyboard_alone_asks_stops_and_changes_page(user: User) -> None:

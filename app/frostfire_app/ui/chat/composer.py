@@ -21,6 +21,7 @@ class MessageEdit(QPlainTextEdit):
         self.setAccessibleName(name)
         self.setProperty("kind", "bare")
         self.setTabChangesFocus(True)
+        self.ensurePolished()  # the height follows the style sheet's font
         self.document().documentLayout().documentSizeChanged.connect(self._fit_height)
         self._fit_height()
 

@@ -30,14 +30,14 @@ BUBBLE_WIDTH = 600
 ENDINGS = {None: "Interrupted", "cancelled": "Stopped", "length": "Reached the length limit"}
 
 
-def summary(details: Details) -> str:
-    parts = [ENDINGS.get(details.ending, "")]
-    if details.tokens:
-        parts += [
-            f"{details.decode_tps:.1f} tokens/s" + " (emulated GPU)" * details.emulated if details.decode_tps else "",
-            f"first token in {details.first_token_seconds:.2f} s",
-            f"{details.tokens:,} token" + "s" * (details.tokens != 1),
-        ]
+def summary(details: Details, *, writing: bool) -> str:
+    parts = ["Writing" if writing else ENDINGS.get(details.ending, "")]
+    if details.decode_tps:
+        parts.append(f"{details.decode_tps:.1f} tokens/s" + " (emulated GPU)" * details.emulated)
+    if details.first_token_seconds:
+        parts.append(f"first token in {details.first_token_seconds:.2f} s")
+    if details.tokens and details.ending in ("stop", "length"):  # otherwise the last few went uncounted
+        parts.append(f"{details.tokens:,} token" + "s" * (details.tokens != 1))
     return "  ·  ".join(filter(None, parts))
 
 
@@ -138,6 +138,7 @@ class ReplyView(MessageView):
         self._add_action(CopyButton("Copy reply", lambda: message.text))
         self._add_action(self._regenerate)
         self._summary = Label(kind="small", wrap=True)
+        self._summary.setMinimumHeight(self._regenerate.sizeHint().height())  # no jump when the buttons appear
         self._footer = Frame(layout=row(self._actions, self._summary, grow=self._summary))
         heading = row(Icon("logo", size=18), self._author, grow=self._author)
         parts = self._notices, row(self._fold, STRETCH), self._aside, self._text, self._progress, self._error
@@ -166,8 +167,9 @@ class ReplyView(MessageView):
         self._progress.setVisible(progress is not None)
         if progress:
             self._progress.show_progress(progress.stage, progress.done, progress.total)
-        self._footer.setVisible(not writing)
-        self._summary.setText("" if writing else summary(details))
+        self._footer.setVisible(progress is None)
+        self._actions.setVisible(not writing)
+        self._summary.setText(summary(details, writing=writing))
         self._regenerate.setEnabled(self._workspace.answering_model is not None)
 
     def _on_regenerate(self) -> None:

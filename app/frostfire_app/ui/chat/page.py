@@ -21,6 +21,7 @@ class ChatPage(Frame):
         self._workspace, self._conversation = workspace, workspace.conversation
         self._drafts: dict[int | None, str] = {}  # unsent text, by chat
         self._drafting_for: int | None = None
+        self._has_greeted = False
 
         header, tuning = Header(workspace), TuningPanel(workspace)
         tuning.hide()
@@ -82,11 +83,15 @@ class ChatPage(Frame):
         self._bottom.setVisible(bool(messages or shelf.chosen))
         if appears and self._bottom.isVisible():
             self._composer.edit.setFocus()
+        if self._welcome.isVisible() and self._workspace.machine and not self._has_greeted:
+            self._has_greeted = True
+            self._welcome.setFocus()
 
         replying_here = bool(messages) and messages[-1] is self._conversation.reply
         self._progress.setVisible(job is not None and not replying_here)
         if job and job.kind != "reply" and job.progress:
-            self._progress.show_progress(job.progress.stage, job.progress.done, job.progress.total)
+            subject = f"{wording.short_name(job.model)}: " if job.model else ""
+            self._progress.show_progress(subject + job.progress.stage, job.progress.done, job.progress.total)
         elif job:
             self._progress.show_progress("Answering in another chat", 0, 0)
         hint = "Add a model on the Models page to go on"

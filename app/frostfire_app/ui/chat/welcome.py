@@ -66,6 +66,7 @@ class Welcome(ScrollPage):
         layout.setSpacing(12)
         layout.setContentsMargins(24, 16, 24, 16)
         super().__init__(layout, 760)
+        self.setFocusProxy(self._start)
         self._workspace, self._suggestion = workspace, STARTER
         workspace.changed.add(self._refresh)
         self._refresh()

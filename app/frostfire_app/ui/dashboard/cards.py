@@ -68,14 +68,25 @@ class PlacementCard(_Card):
         self._bar = StackedBar("Hot and cold neurons")
         self._hot = Figure("Hot, on the GPU", icon="flame", colour="fire")
         self._cold = Figure("Cold, on the CPU", icon="frost", colour="frost")
-        meaning = Label("The neurons that matter most go to the graphics card.", "small", wrap=True)
-        super().__init__("models", "muted", "Placement", meaning, STRETCH, self._bar, row(self._hot, self._cold))
+        self._meaning = Label(kind="small", wrap=True)
+        super().__init__("models", "muted", "Placement", self._meaning, STRETCH, self._bar, row(self._hot, self._cold))
 
     def show_placement(self, loaded: Loaded | None) -> None:
         hot, cold = (loaded.hot_neurons, loaded.cold_neurons) if loaded else (0, 0)
+        self._meaning.setText(_about_placement(loaded))
         self._bar.fill({"fire": hot, "frost": cold}, hot + cold)
         for figure, neurons in ((self._hot, hot), (self._cold, cold)):
             figure.value.setText(f"{neurons:,} ({neurons / (hot + cold):.0%})" if hot + cold else NOTHING)
+
+
+def _about_placement(loaded: Loaded | None) -> str:
+    if loaded and loaded.engine != "frostfire":
+        return "This engine places whole layers, not neurons."
+    if loaded and loaded.gpu_name is None:
+        return "No graphics card is in use, so every neuron runs on the processor."
+    if loaded and not loaded.cold_neurons:
+        return "Every neuron fits on the graphics card."
+    return "The neurons that matter most go to the graphics card."
 
 
 class _MemoryCard(_Card):
@@ -84,7 +95,9 @@ class _MemoryCard(_Card):
         self.about = Label(kind="small", wrap=True)
         self._used, self._ours = Figure(f"{memory} in use"), Figure("By the model")
         self._bar = StackedBar(f"{memory} in use")
-        self.figures = Frame(layout=column(row(*figures), self._bar, row(self._used, self._ours), spacing=10))
+        self.sensors = Frame(layout=row(*figures))
+        self.sensors.hide()
+        self.figures = Frame(layout=column(self.sensors, self._bar, row(self._used, self._ours), spacing=10))
         super().__init__(icon, colour, title, self.about, STRETCH, self.figures)
 
     def show_memory(self, used: int | None, total: int | None, ours: int | None) -> None:
@@ -107,10 +120,18 @@ class GpuCard(_MemoryCard):
         self.about.setText(about)
         self.figures.setVisible(reading is not None)
         if reading:
+            self.sensors.show()
             values = (reading.use_percent, "%"), (reading.temperature_celsius, " °C"), (reading.power_watts, " W")
             for figure, (value, unit) in zip(self._sensors, values, strict=True):
                 figure.value.setText(UNAVAILABLE if value is None else f"{value:.0f}{unit}")
             self.show_memory(reading.used_bytes, reading.total_bytes, ours)
+
+    def show_emulated(self, ours: int | None, budget: int | None) -> None:
+        """It has no sensors, and no other program shares it."""
+        self.about.setText("An emulated card that computes on the CPU. Its figures are not a real card's.")
+        self.figures.show()
+        self.sensors.hide()
+        self.show_memory(ours or 0, budget, ours)
 
 
 class CpuCard(_MemoryCard):
@@ -123,8 +144,6 @@ class CpuCard(_MemoryCard):
 
 
 def about_gpu(machine: Machine, card: Gpu | None, choice: str) -> str:
-    if choice == "emulated":
-        return "An emulated card that computes on the CPU. Its figures are not a real card's."
     if card:
         return f"{card.name}, switched off for Frostfire" if choice == "off" else card.name
     if machine.gpus:

@@ -10,6 +10,7 @@ from frostfire_app.ui import wording
 from frostfire_app.ui.dashboard.cards import CpuCard, GpuCard, NeuronLoadCard, PlacementCard, SpeedCard, about_gpu
 from frostfire_app.ui.widgets import Label, ScrollPage, column
 from frostfire_engine.hardware import Gpu
+from frostfire_engine.protocol import Options
 
 POLL_MILLISECONDS = 1000
 
@@ -48,15 +49,14 @@ class DashboardPage(ScrollPage):
         super().hideEvent(event)
         self._poll.stop()
 
-    def _gpu_choice(self) -> str:
+    def _options(self) -> Options:
         loaded = self._workspace.session.loaded
-        return (loaded.options if loaded else self._workspace.preferences.options()).gpu
+        return loaded.options if loaded else self._workspace.preferences.options()
 
     def _card(self) -> Gpu | None:
         machine, loaded = self._workspace.machine, self._workspace.session.loaded
-        return (
-            card_to_chart(machine, self._gpu_choice(), loaded.facts.gpu_name if loaded else None) if machine else None
-        )
+        name_in_use = loaded.facts.gpu_name if loaded else None
+        return card_to_chart(machine, self._options().gpu, name_in_use) if machine else None
 
     def _read(self) -> None:
         if not self._reading_pending:  # a hung driver must not collect a thread a second
@@ -78,12 +78,15 @@ class DashboardPage(ScrollPage):
         self._load.show_load(activity.samples, facts, when_empty)
         self._speed.show_speed(activity.samples, when_empty)
         self._placement.show_placement(facts)
-        choice, card = self._gpu_choice(), self._card()
+        options, card = self._options(), self._card()
         for shown in (self._load, self._speed, self._placement, self._gpu):
-            shown.emulated.setVisible(choice == "emulated")
+            shown.emulated.setVisible(options.gpu == "emulated")
         if machine and self._reading:
-            reading = self._reading.gpu if card or choice == "emulated" else None
-            self._gpu.show_card(about_gpu(machine, card, choice), reading, activity.vram_bytes if facts else None)
+            vram = activity.vram_bytes if facts else None
+            if options.gpu == "emulated":
+                self._gpu.show_emulated(vram, None if options.vram_gib is None else round(options.vram_gib * 2**30))
+            else:
+                self._gpu.show_card(about_gpu(machine, card, options.gpu), self._reading.gpu if card else None, vram)
             self._cpu.show_cpu(machine, self._reading, activity.ram_bytes if facts else None)
 
     def _status_line(self) -> str:

@@ -23,6 +23,7 @@ from frostfire_app.ui.widgets import (
 )
 from frostfire_engine.protocol import MODES
 
+MODE_CHOICES = (("Best for this PC", None), *((mode.title(), mode) for mode in MODES))
 CALIBRATE_HELP = (
     "Measures which neurons matter most, shrinks the model, and shares it between your graphics card and processor."
 )
@@ -34,7 +35,7 @@ class ModelCard(Frame):
         self._workspace, self._model = workspace, model
         files, session = model.files, workspace.session
         self.setAccessibleName(files.name)
-        self._facts = Label(kind="small", wrap=True)
+        self._size = Label(kind="small")
         self._loaded = Label("Loaded", "fire-tag")
         self._tags = {mode: Label(kind="frost-tag") for mode in MODES}
         for tag in self._tags.values():
@@ -42,10 +43,9 @@ class ModelCard(Frame):
         self._uncalibrated = Label("Not calibrated yet. Loading it does that too.", "small")
         self._problem, self._progress = Banner(closable=False), ProgressLine()
 
-        self._mode = Choice("Mode to calibrate")
-        modes = [("Best for this PC", None), *((mode.title(), mode) for mode in MODES)]
-        self._mode.offer(modes, workspace.preferences.options(files.name).mode)
-        self._calibrate = Button("Calibrate", lambda: session.calibrate(files, self._mode.value()), icon="target")
+        self._mode = Choice("Mode", partial(workspace.preferences.choose_mode, files.name))
+        self._mode.setToolTip(plain_tooltip("\n".join(f"{mode.title()}: {wording.MODE_HELP[mode]}" for mode in MODES)))
+        self._calibrate = Button("Calibrate", partial(session.calibrate, files), icon="target")
         self._calibrate.setToolTip(plain_tooltip(CALIBRATE_HELP))
         self._load = Button("Load", partial(workspace.use, files), icon="play", kind="primary")
         self._unload = Button("Unload", partial(session.release, files), icon="eject")
@@ -60,9 +60,10 @@ class ModelCard(Frame):
         self._question.setLayout(row(self._question_text, *answers, margins=(12, 8, 8, 8), grow=self._question_text))
         self._question.hide()
 
-        words = column(Label(wording.short_name(files.name), "heading", wrap=True), self._facts, spacing=2)
+        title = Label(wording.short_name(files.name), "heading", wrap=True)
+        words = column(title, Label(files.name, "small", wrap=True), spacing=2)
         buttons = self._mode, self._calibrate, self._unload, self._load, self._chat, self._resume, self._cancel
-        tags = row(self._loaded, *self._tags.values(), self._uncalibrated, STRETCH, spacing=6)
+        tags = row(self._loaded, *self._tags.values(), self._uncalibrated, STRETCH, self._size, spacing=6)
         top = row(words, *buttons, self._delete, grow=words)
         self.setLayout(column(top, tags, self._problem, self._question, self._progress, spacing=10, margins=16))
 
@@ -74,7 +75,8 @@ class ModelCard(Frame):
         loaded = session.loaded is not None and session.loaded.files == model.files
         current = session.is_current(model.files)
         prepared = f" + {format_size(model.prepared_bytes)} calibrated" if model.calibrations else ""
-        self._facts.setText(f"{name}  ·  {format_size(model.size_bytes)}{prepared}")
+        self._size.setText(format_size(model.size_bytes) + prepared)
+        self._mode.offer(MODE_CHOICES, self._workspace.preferences.options(name).mode)
         drifts = {calibration.mode: wording.drift(calibration.kl) for calibration in model.calibrations}
         for mode, tag in self._tags.items():
             tag.say(f"{mode.title()}  ·  {drifts[mode]}" if mode in drifts else "")
@@ -132,7 +134,13 @@ class DownloadCard(Frame):
 class SuggestionCard(Frame):
     def __init__(self, shelf: Shelf, suggestion: Suggestion) -> None:
         size = format_size(suggestion.download_bytes)
-        download = Button(size, partial(shelf.download, suggestion.hub_id), icon="download")
-        download.setAccessibleName(f"Download {suggestion.title}, {size}")
+        self._download = Button(size, partial(shelf.download, suggestion.hub_id), icon="download")
+        self._download.setAccessibleName(f"Download {suggestion.title}, {size}")
+        self._state = Label(kind="frost-tag")
         words = column(Label(suggestion.title, "strong"), Label(suggestion.remark, "small", wrap=True), spacing=2)
-        super().__init__("card", row(words, download, margins=14, grow=words))
+        super().__init__("card", row(words, self._download, self._state, margins=14, grow=words))
+
+    def show_state(self, state: str) -> None:
+        """With no state, it offers the download."""
+        self._state.say(state)
+        self._download.setVisible(not state)

@@ -31,7 +31,6 @@ class ModelsPage(ScrollPage):
         self._download = Button("Download", self._on_download, icon="download", kind="primary")
         self._download_rows, self._model_rows = column(spacing=10), column(spacing=10)
         self._none = Label("No models yet. Pick one below, or paste an address above.", "muted", wrap=True)
-        self._suggested = Label("Suggested", "heading")
         self._suggestions = {choice.hub_id: SuggestionCard(workspace.shelf, choice) for choice in SUGGESTIONS}
         grid = QGridLayout()
         grid.setSpacing(10)
@@ -39,7 +38,8 @@ class ModelsPage(ScrollPage):
             grid.addWidget(card, *divmod(index, 2))
             grid.setColumnStretch(index % 2, 1)
         here = column(Label("On this PC", "heading"), self._none, self._download_rows, self._model_rows, spacing=10)
-        parts = Label("Models", "title"), row(self._address, self._download), here, column(self._suggested, grid)
+        suggested = column(Label("Suggested", "heading"), grid, spacing=10)
+        parts = Label("Models", "title"), row(self._address, self._download), here, suggested
         super().__init__(column(*parts, STRETCH, spacing=20, margins=24), 1000)
 
         self._workspace, self._shelf, self._show_chat = workspace, workspace.shelf, show_chat
@@ -84,4 +84,6 @@ class ModelsPage(ScrollPage):
         self._none.setVisible(shelf.listed and not models and not shelf.downloads)
         self._download.setEnabled(bool(self._address.text().strip()))
         for hub_id, card in self._suggestions.items():
-            card.setEnabled(hub_id not in models and hub_id not in shelf.downloads)
+            here = hub_id in models and models[hub_id].status == "ready"
+            coming = hub_id in shelf.downloads and not shelf.downloads[hub_id].error
+            card.show_state("Downloaded" if here else "Downloading" if coming else "")

@@ -10,6 +10,15 @@ CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
 SHARD_INDEX = "model.safetensors.index.json"
 SHARD_NAME = re.compile(r"\w[\w.-]*\.safetensors")  # never a path, on any system
+VOCABULARIES = (
+    "sentencepiece.bpe.model",
+    "spiece.model",
+    "tekken.json",
+    "tokenizer.json",
+    "tokenizer.model",
+    "vocab.json",
+    "vocab.txt",
+)
 # Data only: a checkpoint's code is never fetched.
 COMPANIONS = (
     "added_tokens.json",
@@ -17,15 +26,9 @@ COMPANIONS = (
     "chat_template.json",
     "generation_config.json",
     "merges.txt",
-    "sentencepiece.bpe.model",
     "special_tokens_map.json",
-    "spiece.model",
-    "tekken.json",
-    "tokenizer.json",
-    "tokenizer.model",
     "tokenizer_config.json",
-    "vocab.json",
-    "vocab.txt",
+    *VOCABULARIES,
 )
 
 

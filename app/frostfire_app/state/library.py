@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from frostfire_app.state import manifest
+from frostfire_app.state import hub_cache, manifest
 from frostfire_app.state.checkpoint_files import gguf_error, needed_files
 from frostfire_app.state.hub_ids import parse_hub_id
 from frostfire_engine import prepared, records
@@ -31,7 +31,7 @@ class Model:
     files: ModelFiles
     status: Literal["ready", "unfinished", "unavailable"]  # pulling an unfinished model's name resumes it
     problem: str | None  # a sentence, unless it is ready
-    downloaded: bool  # False: the user's own folder, which `delete` leaves as it is
+    downloaded: bool  # False: the user's own folder or the Hugging Face cache, which `delete` leaves as it is
     size_bytes: int  # of the checkpoint, as far as it is here
     prepared_bytes: int
     calibrations: tuple[prepared.Calibration, ...]  # the modes that are ready, most exact first
@@ -70,7 +70,7 @@ class Library:
             hub_id = parse_hub_id(text)
             folder = self._listed_folder(hub_id)
             if folder is None:
-                raise NotDownloadedError(hub_id)
+                return self._open_cached(hub_id)
         files = self._files(folder)
         _check(files)
         return files
@@ -118,6 +118,11 @@ class Library:
             records.save(_bookmark_path(files), Bookmark(files.checkpoint), BOOKMARK_VERSION)
         return files
 
+    def _open_cached(self, hub_id: str) -> ModelFiles:
+        if snapshot := hub_cache.snapshot(hub_id):
+            return self._open_folder(snapshot)
+        raise NotDownloadedError(hub_id)
+
     def _bookmarked_folders(self) -> list[Path]:
         folders = []
         for path in self.prepared_folder.glob("*.json"):
@@ -129,7 +134,9 @@ class Library:
         if folder.parent == self.models_folder:
             name, key = folder.name.replace("--", "/", 1), folder.name
         else:
-            name, key = str(folder), f"{folder.name[:40]}-{hashlib.sha256(os.fsencode(folder)).hexdigest()[:12]}"
+            hub_id = hub_cache.hub_id_of(folder)
+            name = hub_id if hub_id and not self._listed_folder(hub_id) else str(folder)  # no two models share a name
+            key = f"{folder.name[:40]}-{hashlib.sha256(os.fsencode(folder)).hexdigest()[:12]}"
         return ModelFiles(name, str(folder), str(self.prepared_folder / key))
 
     def _is_own_download(self, folder: Path) -> bool:

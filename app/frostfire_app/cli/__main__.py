@@ -1,0 +1,5 @@
+import sys
+
+from frostfire_app.cli import main
+
+sys.exit(main())

@@ -1,0 +1,117 @@
+"""Every command and flag. They are public, so none may be removed or change its meaning.
+
+A flag that fills a field of a protocol record bears that field's name, and takes its default from there.
+"""
+
+from argparse import SUPPRESS, ArgumentParser, Namespace
+from collections.abc import Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, NoReturn
+
+from frostfire_app.cli import values
+from frostfire_app.version import VERSION
+from frostfire_engine.errors import UserError
+from frostfire_engine.protocol import MODES, WIDTHS, Bench, Options, Sampling
+
+MOST_THREADS = 256
+LARGEST_SEED = 2**63 - 1
+
+
+class Parser(ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        # An abbreviation would break when a flag is added. A default would undo a flag given before the command.
+        super().__init__(allow_abbrev=False, argument_default=SUPPRESS, **settings)
+
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message[0].upper()}{message[1:]}; see `{self.prog} --help`.")
+
+
+def parse(words: Sequence[str]) -> Namespace:
+    return parser().parse_args(words, Namespace(command=None, json=False))
+
+
+def fields_of(record: type, given: Namespace) -> dict[str, Any]:
+    """The values that flags gave for the record's fields."""
+    return {field.name: getattr(given, field.name) for field in fields(record) if field.name in given}
+
+
+def parser() -> Parser:
+    top = Parser(
+        prog="frostfire",
+        description="Runs language models too big for your graphics card. With no command, opens the window.",
+    )
+    top.add_argument("--version", action="version", version=f"frostfire {VERSION}")
+    _add_shared(top)
+    commands = top.add_subparsers(dest="command", title="commands", metavar="COMMAND")
+
+    def command(name: str, does: str, *, takes_model: bool = True) -> Parser:
+        added = commands.add_parser(name, help=does, description=f"{does[0].upper()}{does[1:]}.")
+        if takes_model:
+            added.add_argument("model", metavar="MODEL", help="a Hub id, the address of its page, or a folder")
+        _add_shared(added)
+        return added
+
+    command("hardware", "describe this PC", takes_model=False)
+    command("pull", "download a model, and print its folder")
+    command("calibrate", "prepare a model for this PC, and measure its drift")
+    _add_run(command("run", "answer a prompt or, without one, chat"))
+    _add_bench(command("bench", "measure a model's speed"))
+    _add_logits(command("logits", "write a model's logits for given token ids"))
+    selftest = command("selftest", "check the kernels on this hardware", takes_model=False)
+    selftest.add_argument("--bench", action="store_true", default=False, help="also measure their speed")
+    return top
+
+
+def _add_shared(command: Parser) -> None:
+    add = command.add_argument_group("shared options").add_argument
+    add("--mode", choices=MODES, help="how far the model may drift (default: the most exact that suits this PC)")
+    add("--gpu", type=values.gpu, metavar="auto|off|emulated|INDEX", help="the card to use (default: auto)")
+    add("--vram", type=values.not_negative, dest="vram_gib", metavar="GIB", help="the whole budget on the card")
+    add("--context", type=values.integer(1), metavar="N", help="tokens that the model keeps in view")
+    add("--threads", type=values.integer(1, MOST_THREADS), metavar="N", help="default: one per performance core")
+    add("--bits", type=int, choices=WIDTHS, help="pin the width of every weight")
+    add("--split", choices=("neurons", "layers"), help="what the card and the CPU share out (default: neurons)")
+    add("--engine", choices=("frostfire", "transformers"), help="transformers is slower, but knows more models")
+    add(
+        "--outlier-threshold",
+        type=values.not_negative,
+        metavar="T",
+        help=f"LLM.int8()'s threshold, for the transformers engine (default: {Options.outlier_threshold:g})",
+    )
+    add("--json", action="store_true", help="print the result as one line of JSON")
+    add_either = command.add_argument_group("drafting").add_mutually_exclusive_group().add_argument
+    add_either("--no-draft", action="store_false", dest="drafting", help="never guess tokens ahead")
+    add_either("--draft-model", metavar="MODEL", help="a small model with the same vocabulary, to guess tokens ahead")
+
+
+def _add_run(command: Parser) -> None:
+    add = command.add_argument
+    add("--prompt", type=values.words, default=None, metavar="TEXT", help="the one message to answer")
+    add("--max-tokens", type=values.integer(1), metavar="N", help="the longest reply")
+    add("--temperature", type=values.not_negative, metavar="T", help=f"0 is greedy (default: {Sampling.temperature})")
+    add("--top-p", type=values.share, metavar="P", help=f"1 is off (default: {Sampling.top_p})")
+    add("--top-k", type=values.integer(0), metavar="K", help=f"0 is off (default: {Sampling.top_k})")
+    add("--min-p", type=values.share, metavar="P", help=f"0 is off (default: {Sampling.min_p:g})")
+    add(
+        "--repetition-penalty",
+        type=values.positive,
+        metavar="R",
+        help=f"1 is off (default: {Sampling.repetition_penalty:g})",
+    )
+    add("--seed", type=values.integer(0, LARGEST_SEED), metavar="N", help="makes sampling repeatable")
+    add("--stop", type=values.words, action="append", metavar="TEXT", help="end the reply before this; repeatable")
+
+
+def _add_bench(command: Parser) -> None:
+    add = command.add_argument
+    add("--text", type=Path, dest="text_path", default=None, metavar="FILE", help="UTF-8 text (default: built in)")
+    add("--prompt-tokens", type=values.integer(1), metavar="N", help=f"read at once (default: {Bench.prompt_tokens})")
+    add("--generate", type=values.integer(1), metavar="N", help=f"then fed singly (default: {Bench.generate})")
+
+
+def _add_logits(command: Parser) -> None:
+    add = command.add_argument
+    add("--ids", type=Path, required=True, metavar="IN.npy", help="token ids, [chunks, length]")
+    add("--out", type=Path, required=True, metavar="OUT.npy", help="float32, [chunks, length, vocabulary]")
+    add("--as-prompt", action="store_true", default=False, help="use the prompt path, not the decoding path")

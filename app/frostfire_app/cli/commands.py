@@ -1,0 +1,133 @@
+"""What each command does. Each returns its exit status, and checks the user's files before any long work."""
+
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from frostfire_app.cli import reports, terminal
+from frostfire_app.cli.arguments import fields_of
+from frostfire_app.cli.chat import Chat
+from frostfire_app.cli.engine import Engine, Expected
+from frostfire_app.state import downloads
+from frostfire_app.state.home import home
+from frostfire_app.state.library import Library
+from frostfire_app.state.sizes import format_size
+from frostfire_engine import protocol
+from frostfire_engine.errors import UserError
+
+SCREEN_VARIABLES = ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM")
+
+
+def open_window(given: Namespace) -> int:
+    if sys.platform == "linux" and not any(map(os.environ.get, SCREEN_VARIABLES)):  # Qt would abort
+        raise UserError("There is no screen for the window: start Frostfire on a desktop, or see `frostfire --help`.")
+    try:
+        from frostfire_app.ui import window
+    except ImportError as error:
+        raise UserError(f"The window cannot open ({error}): install the library that is named.") from error
+    return window.main(_options(given))
+
+
+def hardware(given: Namespace) -> int:
+    from frostfire_engine.hardware import describe
+
+    machine = describe()
+    return _report(given, asdict(machine), reports.hardware(machine))
+
+
+def pull(given: Namespace) -> int:
+    model = _pull(given.model)
+    return _report(given, {"path": model.checkpoint}, model.checkpoint)
+
+
+def calibrate(given: Namespace) -> int:
+    outcome = _ask_about_model(given, protocol.Calibrate, protocol.Calibrated)
+    return _report(given, reports.fields(outcome), reports.calibrated(outcome))
+
+
+def run(given: Namespace) -> int:
+    chosen = fields_of(protocol.Sampling, given)
+    sampling = protocol.Sampling(stop=tuple(chosen.pop("stop", ())), **chosen)
+    with Engine() as engine:
+        chat = Chat(engine, _pull(given.model), _options(given), sampling, given.json)
+        if given.prompt is None:
+            chat.converse()
+        else:
+            chat.answer(given.prompt)
+    return 0
+
+
+def bench(given: Namespace) -> int:
+    lengths = {name: getattr(given, name) for name in ("prompt_tokens", "generate") if name in given}
+    text = _read_text(given.text_path) if given.text_path else None
+    outcome = _ask_about_model(given, protocol.Bench, protocol.Benched, text=text, **lengths)
+    return _report(given, reports.fields(outcome), reports.benched(outcome))
+
+
+def logits(given: Namespace) -> int:
+    ids, out = given.ids.absolute(), given.out.absolute()
+    if not ids.is_file():
+        raise UserError(f"{ids} is not a file: give --ids a .npy file of token ids.")
+    if out.is_dir() or not out.parent.is_dir():
+        raise UserError(f"{out} cannot be written: give --out a file name in a folder that exists.")
+    if out.exists() and out.samefile(ids):
+        raise UserError(f"The logits would overwrite the ids in {ids}: give --out another name.")
+    paths = {"ids_path": str(ids), "out_path": str(out)}
+    _ask_about_model(given, protocol.Logits, protocol.Done, as_prompt=given.as_prompt, **paths)
+    return _report(given, {"path": str(out)}, str(out))
+
+
+def selftest(given: Namespace) -> int:
+    with Engine() as engine:
+        outcome = engine.ask(protocol.SelfTest, protocol.SelfTested, options=_options(given), bench=given.bench)
+    _report(given, reports.fields(outcome), outcome.report)
+    return 0 if outcome.passed else 1
+
+
+BY_NAME: dict[str | None, Callable[[Namespace], int]] = {
+    None: open_window,
+    **{command.__name__: command for command in (hardware, pull, calibrate, run, bench, logits, selftest)},
+}
+
+
+def _pull(model: str) -> protocol.ModelFiles:
+    progress = terminal.ProgressLine()
+    try:
+        return downloads.pull(
+            Library(home()), model, lambda done, total: progress.update("Downloading", done, total, format_size)
+        )
+    finally:
+        progress.clear()
+
+
+def _options(given: Namespace) -> protocol.Options:
+    chosen = fields_of(protocol.Options, given)
+    if "draft_model" in chosen:
+        chosen["draft_model"] = _pull(given.draft_model)
+    return protocol.Options(**chosen)
+
+
+def _ask_about_model(
+    given: Namespace, kind: type[protocol.ModelRequest], expected: type[Expected], **fields: Any
+) -> Expected:
+    with Engine() as engine:
+        return engine.ask(kind, expected, model=_pull(given.model), options=_options(given), **fields)
+
+
+def _read_text(path: Path) -> str:
+    try:
+        return path.read_text("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path} is not UTF-8 text: save it as UTF-8 and try again.") from error
+
+
+def _report(given: Namespace, fields: Mapping[str, object], words: str) -> int:
+    if given.json:
+        terminal.show_json(fields)
+    else:
+        terminal.show(words)
+    return 0

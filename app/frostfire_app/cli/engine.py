@@ -1,0 +1,89 @@
+"""The worker, asked one thing at a time."""
+
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from queue import Empty, SimpleQueue
+from typing import Any, Self, TypeVar
+
+from frostfire_app.cli import terminal
+from frostfire_app.state import worker
+from frostfire_app.state.home import home
+from frostfire_engine import protocol
+from frostfire_engine.errors import CancelledError, UserError
+
+Expected = TypeVar("Expected", bound=protocol.Outcome)
+
+WAKE_SECONDS = 0.2  # Windows handles Ctrl-C only between waits
+
+
+class Engine:
+    def __init__(self) -> None:
+        self._card_failed = False
+        self._inbox: SimpleQueue[protocol.Message] = SimpleQueue()
+        self._worker = worker.Worker(home(), self._inbox.put, command=worker.COMMAND)
+
+    @property
+    def can_go_on(self) -> bool:
+        """False once a failure has taken the loaded model with it."""
+        return self._worker.running and not self._card_failed
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._worker.stop()
+
+    def ask(
+        self,
+        kind: type[protocol.Message],
+        expected: type[Expected],
+        on_text: Callable[[protocol.TextDelta], None] = lambda _: None,
+        **fields: Any,
+    ) -> Expected:
+        """Shows progress and notices until the outcome. Raises UserError or CancelledError."""
+        request = kind(self._worker.next_id(), **fields)
+        progress = terminal.ProgressLine()
+        try:
+            with self._cancelled_by_ctrl_c(request):
+                self._worker.send(request)
+                while True:
+                    match event := self._receive():
+                        case protocol.Cancel():
+                            self._worker.send(event)
+                        case protocol.Progress():
+                            progress.update(event.stage, event.done, event.total)
+                        case protocol.Notice():
+                            progress.clear()
+                            terminal.tell(event.text)
+                        case protocol.TextDelta():
+                            progress.clear()
+                            on_text(event)
+                        case protocol.Failed():
+                            self._card_failed = event.gpu_fault
+                            raise UserError(event.text)
+                        case protocol.Outcome():
+                            if isinstance(event, expected):
+                                return event
+                            raise CancelledError
+        finally:
+            progress.clear()
+
+    def _receive(self) -> protocol.Message:
+        while True:
+            with suppress(Empty):
+                return self._inbox.get(timeout=WAKE_SECONDS)
+
+    @contextmanager
+    def _cancelled_by_ctrl_c(self, request: protocol.Message) -> Iterator[None]:
+        """The first Ctrl-C asks the worker to stop; a second one does not wait for its answer."""
+
+        def on_ctrl_c(*_: object) -> None:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+            self._inbox.put(protocol.Cancel(request.request_id))  # Worker.send takes a lock, which this thread may hold
+
+        previous = signal.signal(signal.SIGINT, on_ctrl_c)
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGINT, previous)

@@ -1,0 +1,72 @@
+"""Outcomes as JSON fields, and in words."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from frostfire_app.state.sizes import format_size
+from frostfire_engine.protocol import Benched, Calibrated, Finished, Loaded, ModelFiles, Outcome
+
+if TYPE_CHECKING:
+    from frostfire_engine.hardware import Machine
+
+EMULATED = " (emulated GPU)"
+
+
+def fields(*outcomes: Outcome) -> dict[str, object]:
+    return {name: value for outcome in outcomes for name, value in asdict(outcome).items() if name != "request_id"}
+
+
+def hardware(machine: "Machine") -> str:
+    rows = [
+        ("CPU", f"{machine.cpu_name}; performance cores: {machine.cores}"),
+        ("RAM", f"{format_size(machine.ram_bytes)}, {format_size(machine.available_ram_bytes)} available"),
+    ]
+    for gpu in machine.gpus:
+        memory = f"{format_size(gpu.total_bytes)}, {format_size(gpu.free_bytes)} free"
+        capability = "compute capability {}.{}".format(*gpu.compute_capability)
+        tensor_cores = "int8 tensor cores" if gpu.has_int8_tensor_cores else "no int8 tensor cores"
+        rows.append((f"GPU {gpu.index}", f"{gpu.name}; {memory}; {capability}; {tensor_cores}"))
+    if machine.driver_version:
+        rows.append(("Driver", machine.driver_version))
+    if machine.gpu_problem or not machine.gpus:
+        rows.append(("GPU", machine.gpu_problem or "No NVIDIA card was found, so models run on the CPU."))
+    return _table(*rows)
+
+
+def calibrated(outcome: Calibrated) -> str:
+    return _table(
+        ("Mode", f"{outcome.mode}, {outcome.bits_per_weight:.2f} bits a weight"),
+        ("Drift", f"{outcome.kl:.4f} (mean KL from the source)"),
+        ("Neurons", f"{outcome.hot_neurons:,} hot on the GPU, {outcome.cold_neurons:,} cold on the CPU"),
+        ("Time", f"{outcome.seconds:.0f} s"),
+    )
+
+
+def loaded(model: ModelFiles, outcome: Loaded) -> str:
+    means = f"mode {outcome.mode}" if outcome.mode else f"the {outcome.engine} engine"
+    drift = "" if outcome.kl is None else f", drift {outcome.kl:.4f}"
+    card = "an emulated GPU" if outcome.emulated else outcome.gpu_name
+    devices = f"{card} and the CPU" if card else "the CPU"
+    return f"{model.name}: {means}{drift}, context {outcome.context:,}, on {devices}"
+
+
+def finished(outcome: Finished, emulated: bool) -> str:
+    ending = {"stop": "", "length": ", cut off at the limit", "cancelled": ", stopped"}[outcome.reason]
+    return f"{outcome.completion_tokens:,} tokens, {outcome.decode_tps:.1f} tokens/s{EMULATED * emulated}{ending}"
+
+
+def benched(outcome: Benched) -> str:
+    label = EMULATED * outcome.emulated
+    return _table(
+        ("Prompt", f"{outcome.prefill_tps:.1f} tokens/s{label}"),
+        ("Decoding", f"{outcome.decode_tps:.1f} tokens/s{label}"),
+        ("CPU reads", f"{format_size(outcome.cpu_bytes_per_token)} a token"),
+        ("GPU reads", f"{format_size(outcome.gpu_bytes_per_token)} a token{label}"),
+        ("Plain reading", f"{format_size(outcome.read_bytes_per_second)}/s"),
+        ("Peak memory", format_size(outcome.peak_rss_bytes)),
+    )
+
+
+def _table(*rows: tuple[str, str]) -> str:
+    width = max(len(label) for label, _ in rows)
+    return "\n".join(f"{label:{width}}  {text}" for label, text in rows)

@@ -1,0 +1,57 @@
+"""Results go to stdout and all else to stderr. Text from a model or the Hub never steers the terminal."""
+
+import io
+import json
+import shutil
+import sys
+from collections.abc import Callable, Mapping
+
+CONTROL_CODES = (*range(0x20), *range(0x7F, 0xA0))
+SPELLED_OUT = {code: f"\\x{code:02x}" for code in CONTROL_CODES if chr(code) not in "\n\t"} | {ord("\r"): ""}
+LOGGED_STEPS = 5  # progress lines per stage, where stderr is a file or a pipe
+
+
+def use_utf8() -> None:
+    """On Windows, pipes and files would get the local code page."""
+    for stream, encoding in ((sys.stdin, "utf-8-sig"), (sys.stdout, "utf-8"), (sys.stderr, "utf-8")):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding=encoding, errors="replace")
+
+
+def show(text: str, end: str = "\n") -> None:
+    print(text.translate(SPELLED_OUT), end=end, flush=True)
+
+
+def show_json(fields: Mapping[str, object]) -> None:
+    show(json.dumps(fields).replace("\x7f", "\\u007f"))  # the one control code that JSON leaves bare
+
+
+def tell(text: str, end: str = "\n") -> None:
+    print(text.translate(SPELLED_OUT), end=end, file=sys.stderr, flush=True)
+
+
+class ProgressLine:
+    """Rewrites one line on a terminal; elsewhere, adds a few lines per stage."""
+
+    def __init__(self) -> None:
+        self._rewrites = sys.stderr.isatty()
+        self._on_screen = ""
+        self._logged: tuple[str, int] | None = None
+
+    def update(self, stage: str, done: int, total: int, amount: Callable[[int], str] | None = None) -> None:
+        line = f"{stage}: {done * 100 // total}%" if total else f"{stage}..."
+        if amount:
+            line += f" ({amount(done)} of {amount(total)})"
+        if self._rewrites:
+            self._rewrite(line.translate(SPELLED_OUT)[: shutil.get_terminal_size().columns - 1])
+        elif (step := (stage, done * LOGGED_STEPS // total if total else 0)) != self._logged:
+            self._logged = step
+            tell(line)
+
+    def clear(self) -> None:
+        self._rewrite("")
+
+    def _rewrite(self, line: str) -> None:
+        if line != self._on_screen:
+            print(f"\r{line:{len(self._on_screen)}}\r{line}", end="", file=sys.stderr, flush=True)
+            self._on_screen = line

@@ -207,7 +207,7 @@ class Session:
     def _on_death(self, reason: str) -> None:
         self._set_loaded(None)
         if self.job and self.job.kind != "restart":
-            self._on_event(protocol.Failed(self.job.request.request_id, "The engine stopped before it had finished."))
+            self._on_event(protocol.Failed(self.job.request.request_id, "The engine stopped too early: try again."))
         if self._worker_has_answered:  # one that dies as it starts would be restarted for ever
             self._worker_has_answered = False
             self._runner.run(self._worker.start, lambda _: None)

@@ -12,7 +12,7 @@ class Suggestion:
 
 
 TINY = Suggestion(
-    "HuggingFaceTB/SmolLM2-135M-Instruct", "SmolLM2 135M", "Tiny. Quick to try, but often wrong.", 272_000_000
+    "HuggingFaceTB/SmolLM2-135M-Instruct", "SmolLM2 135M", "Tiny. Quick to try, but often wrong.", 272_500_000
 )
 STARTER = Suggestion(
     "HuggingFaceTB/SmolLM2-1.7B-Instruct", "SmolLM2 1.7B", "Small and quick. Good for everyday chat.", 3_430_000_000

@@ -54,6 +54,8 @@ class Header(Frame):
         for name, button in self._modes.items():
             button.setChecked(name == mode)
         drift = "drift not measured yet" if kl is None else wording.drift(kl)
+        if mode is None:
+            drift = f"automatic mode, {drift}"
         self._drift.say("" if model is None else drift if has_modes else "LLM.int8(), drift not measured")
 
         facts = session.loaded.facts if session.loaded else None

@@ -54,6 +54,8 @@ class ModelsPage(ScrollPage):
     def showEvent(self, event: QShowEvent) -> None:
         super().showEvent(event)
         self._shelf.refresh()  # the command line, or a drive plugged in, may have changed it
+        if not event.spontaneous():
+            self._address.setFocus()
 
     def _on_download(self) -> None:
         text = self._address.text()

@@ -140,8 +140,8 @@ class Session:
         self, kind: Literal["calibrate", "load", "reply", "unload"], request: protocol.Message, listener: Listener
     ) -> None:
         self.stop()
-        if self.report and self.report.kind != "notice":  # a new try makes the last failure old news
-            self._report(None)
+        if self.report and not (self.report.kind == "notice" and isinstance(request, protocol.Generate)):
+            self._report(None)  # a failure is old news at the next try, and a notice once its model has gone
         stage = _FIRST_STAGE[type(request)] if self._worker.running else "Starting the engine"
         self.job = Job(kind, request, listener, protocol.Progress(request.request_id, stage, 0, 0))
         if not isinstance(request, protocol.Generate):
@@ -186,7 +186,7 @@ class Session:
                 self._set_loaded(LoadedModel(model, replace(options, mode=options.mode or loaded.mode), loaded))
                 if options.mode is None and loaded.mode:
                     self._preferences.choose_mode(model.name, loaded.mode)
-            case protocol.Calibrate(model=model), protocol.Calibrated(mode=mode):
+            case protocol.Calibrate(model=model, options=Options(mode=None)), protocol.Calibrated(mode=mode):
                 self._preferences.choose_mode(model.name, mode)
             case _, protocol.Failed(gpu_fault=True, text=text):
                 self._replace_worker(Report(text, "gpu fault", request))

@@ -45,6 +45,9 @@ class StandIn:
             return
         if (self._folder / "broken-card").exists() and request.options.gpu != "off":
             return send(protocol.Failed(number, "The graphics card is gone: go on with the CPU.", gpu_fault=True))
+        if request.model.name.endswith("exotic"):
+            send(protocol.Notice(number, "This model runs on the slower engine."))
+            return send(protocol.Loaded(number, "transformers", None, None, 4096, None, False, 0, 0, 0, 1))
         store = prepared.store_folder(Path(request.model.prepared), mode)
         store.mkdir(parents=True, exist_ok=True)
         prepared.save_calibration(store, prepared.Calibration(mode, DRIFT[mode], 8.0))

@@ -1,7 +1,9 @@
 """The window, the Hub and the real engine together."""
 
 from collections.abc import Callable
+from pathlib import Path
 
+import pytest
 from PySide6.QtWidgets import QAbstractButton, QDoubleSpinBox, QLineEdit
 
 from frostfire_app.ui.dashboard.charts import LineChart
@@ -9,13 +11,16 @@ from frostfire_engine.protocol import Options
 from tests.app.ui.user import User
 
 
-def test_from_an_empty_home_to_an_answer(start: Callable[..., User]) -> None:
-    user = start(Options(gpu="emulated", vram_gib=0.25, context=512), real=True)
+def test_from_an_empty_home_to_an_answer(
+    start: Callable[..., User], tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "empty cache"))  # a copy there would spare the download
+    user = start(Options(gpu="emulated", vram_gib=0.12, context=512), real=True)
     user.click("Models")
     user.find(QLineEdit, "Model to download").setText("HuggingFaceTB/SmolLM2-135M-Instruct")
     user.click("Download")
     user.wait_until(lambda: user.all(QAbstractButton, "Calibrate") or user.all(QAbstractButton, "Try again"))
-    assert user.workspace.shelf.ready, user.sees()
+    assert [model.downloaded for model in user.workspace.shelf.ready] == [True], user.sees()
 
     user.choose("Mode", "Exact")
     user.click("Calibrate")

@@ -148,3 +148,16 @@ def test_a_gpu_fault_while_calibrating_goes_on_with_that_model(start: Callable[.
     user.wait_for("Exact  ·  drift 0.0017")
     tries = [(request.model.name, request.options.gpu) for request in user.requests(Calibrate)]
     assert tries == [("acme/raven", "auto"), ("acme/raven", "off")]
+
+
+def test_a_model_with_no_fast_path_says_so_and_offers_no_modes(start: Callable[..., User], home: Path) -> None:
+    for name in ("acme/exotic", "acme/parrot"):
+        add_model(home, name)
+    user = start()
+    user.choose("Model", "exotic")
+    user.wait_for("LLM.int8(), drift not measured")
+    user.ask("hi")
+    assert "runs on the slower engine" in user.sees() and not user.all(QAbstractButton, "Exact")
+    user.choose("Model", "parrot")
+    user.wait_for("drift 0.0017")
+    assert "runs on the slower engine" not in user.sees()

@@ -47,7 +47,10 @@ class Header(Frame):
         self._model.offer(choices, model and model.files)
         self._model.setEnabled(self._workspace.answering_model is not None)
 
-        has_modes = self._workspace.preferences.options().engine == "frostfire"
+        engine = self._workspace.preferences.options().engine
+        if model and session.loaded and session.loaded.files == model.files:
+            engine = session.loaded.facts.engine  # a model with no fast path falls back to transformers
+        has_modes = engine == "frostfire"
         mode, kl = self._mode_and_drift(model) if model else (None, None)
         self._segments.setVisible(model is not None and has_modes)
         self._segments.setEnabled(session.can_begin)

@@ -9,5 +9,14 @@ class GpuError(UserError):
     """The card failed or vanished; the same request may still succeed on the CPU."""
 
 
+class NewerFormatError(UserError):
+    """A later release wrote the file. It is not damaged, so it must not be written over."""
+
+
 class CancelledError(Exception):
     """The user stopped the work."""
+
+
+def first_line(error: BaseException) -> str:
+    """A library's complaint, short enough to quote inside a sentence."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0][:200].rstrip(".")

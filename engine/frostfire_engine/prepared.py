@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from frostfire_engine import records
 from frostfire_engine.errors import UserError
@@ -18,6 +19,8 @@ class Calibration:
     mode: Mode
     kl: float
     bits_per_weight: float
+    kv_bits: Literal[8, 16] = 16
+    source: str = ""  # the checkpoint's fingerprint
 
 
 def store_folder(prepared: Path, mode: Mode, bits: int | None = None) -> Path:
@@ -27,6 +30,10 @@ def store_folder(prepared: Path, mode: Mode, bits: int | None = None) -> Path:
 
 def save_calibration(store: Path, calibration: Calibration) -> None:
     records.save(store / "calibration.json", calibration, VERSION)
+
+
+def drop_calibration(store: Path) -> None:
+    (store / "calibration.json").unlink(missing_ok=True)
 
 
 def is_calibrated(store: Path) -> bool:

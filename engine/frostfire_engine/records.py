@@ -7,7 +7,7 @@ from pathlib import Path
 from types import UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
-from frostfire_engine.errors import UserError
+from frostfire_engine.errors import NewerFormatError, UserError
 
 Record = TypeVar("Record")
 
@@ -54,7 +54,7 @@ def load(path: Path, kind: type[Record], version: int, remedy: str) -> Record:
         fields = dict(json.loads(path.read_bytes()))
         found = parse(int, fields.pop("version", None))
         if found > version:
-            raise UserError(f"{path} was written by a newer Frostfire: update Frostfire to open it.")
+            raise NewerFormatError(f"{path} was written by a newer Frostfire: update Frostfire to open it.")
         return parse(kind, fields)
-    except (ValueError, TypeError, FileNotFoundError) as error:
+    except (ValueError, TypeError, RecursionError, FileNotFoundError) as error:
         raise UserError(f"{path} is damaged or missing: {remedy}.") from error

@@ -50,6 +50,7 @@ class Architecture:
         }
 
 
+ATTENTION_ROLES = ("query", "key", "value", "output")
 NEURON_ROLES = ("gate", "up", "down")
 
 

@@ -103,6 +103,11 @@ class Store:
             self._mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         self._bytes = np.frombuffer(self._mapping, np.uint8)
 
+    @property
+    def weights(self) -> np.ndarray:
+        """The bytes that decoding reads from: all that lies before the embedding."""
+        return self._bytes[: self.manifest.entries["embedding"].offset]
+
     def damaged(self) -> UserError:
         return UserError(f"The prepared model in {self.folder} is damaged: {REMEDY}.")
 

@@ -1,0 +1,32 @@
+"""The mode to prepare when the user names none."""
+
+import numpy as np
+import psutil
+
+from frostfire_engine.families.architecture import Architecture
+from frostfire_engine.kernels.cpu.device import CpuDevice
+from frostfire_engine.protocol import MODES, Mode, Options
+from frostfire_engine.runtime.placing import cpu_weight_bytes
+
+TYPICAL_BITS: dict[Mode, float] = {"exact": 8, "balanced": 5.5, "fast": 4.5}
+WANTED_TOKENS_PER_SECOND = 10
+SPARE_RAM_BYTES = 4e9
+PROBE_BYTES = 256 << 20
+
+
+def suitable_mode(needs: dict[Mode, tuple[int, int]], bytes_per_second: float, available_ram: int) -> Mode:
+    """`needs` has each mode's bytes in RAM, and those that the CPU reads for a token."""
+    for mode in MODES:
+        resident, read = needs[mode]
+        if read * WANTED_TOKENS_PER_SECOND <= bytes_per_second and available_ram - resident >= SPARE_RAM_BYTES:
+            return mode
+    return "fast"
+
+
+def default_mode(model: Architecture, context: int, options: Options) -> Mode:
+    available = psutil.virtual_memory().available
+    device, memory = CpuDevice(1, options.threads), np.ones(PROBE_BYTES, np.uint8)
+    speed = max(device.read_speed(memory) for _ in range(5))
+    device.close()
+    needs = {mode: cpu_weight_bytes(model, bits, context, options) for mode, bits in TYPICAL_BITS.items()}
+    return suitable_mode(needs, speed, available)

@@ -1,0 +1,46 @@
+"""Searching for the narrowest store that keeps a mode's promise on text that it was not fitted to."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from frostfire_engine.calibrate import widths
+
+KvBits = Literal[8, 16]
+
+AIM = 0.8  # of the promise
+ACCEPTED = (0.7, 0.86)
+KV_SHARE = 0.15  # the most of the promise that an int8 KV cache may take
+TRIES_TO_NARROW = 2
+
+
+@dataclass(frozen=True)
+class Settled:
+    bits: dict[str, int]
+    kv_bits: KvBits
+    kl: float
+
+
+def settle(
+    promise: float,
+    sensitivity: Mapping[str, float],
+    weights_read: Mapping[str, float],
+    write: Callable[[dict[str, int]], None],
+    measure: Callable[[KvBits], float],
+) -> Settled:
+    """The last store written is the one returned. It breaks the promise only if int8 does."""
+    kv_bits: KvBits = 8
+    bits, tries, kv_checked = widths.choose(sensitivity, weights_read, AIM * promise), 0, False
+    while True:
+        write(bits)
+        kl, tries = measure(kv_bits), tries + 1
+        if kl > ACCEPTED[1] * promise and not kv_checked:
+            kv_checked, with_wide_cache = True, measure(16)
+            if kl - with_wide_cache > KV_SHARE * promise:
+                kv_bits, kl = 16, with_wide_cache
+        too_wide, too_narrow = kl < ACCEPTED[0] * promise and tries <= TRIES_TO_NARROW, kl > ACCEPTED[1] * promise
+        correction = (AIM * promise / max(kl, 1e-9)) ** (1 + max(0, tries - 1) / 4 if too_narrow else 1)
+        better = widths.choose(sensitivity, weights_read, widths.predicted_kl(sensitivity, bits) * correction)
+        if better == bits or not (too_wide or too_narrow):
+            return Settled(bits, kv_bits, kl)
+        bits = better

@@ -1,0 +1,69 @@
+"""Configs and tokenizers through transformers, which is never allowed to run a checkpoint's code."""
+
+import json
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import transformers
+from tokenizers import Tokenizer
+
+from frostfire_engine.checkpoints.folder import read_config, read_json
+from frostfire_engine.errors import UserError, first_line
+from frostfire_engine.runtime.chat_format import ChatFormat, Conventions
+
+DATA_ONLY: dict[str, Any] = {"trust_remote_code": False, "local_files_only": True}
+
+
+@contextmanager
+def explained(folder: Path, part: str) -> Iterator[None]:
+    """transformers meets a bad file with exceptions of every type."""
+    try:
+        yield
+    except (UserError, MemoryError):
+        raise
+    except Exception as error:
+        raise UserError(
+            f"The {part} in {folder} cannot be used ({first_line(error)}): download it again or choose another model."
+        ) from error
+
+
+@contextmanager
+def _plain_copy(folder: Path) -> Iterator[Path]:
+    """The folder's small files without the byte order marks that Windows editors add and transformers rejects."""
+    with tempfile.TemporaryDirectory() as copy:
+        for path in folder.iterdir():
+            if path.suffix in (".json", ".jinja", ".txt", ".model") and path.is_file():
+                Path(copy, path.name).write_bytes(path.read_bytes().removeprefix(b"\xef\xbb\xbf"))
+        yield Path(copy)
+
+
+def load_config(folder: Path) -> Any:
+    fields = read_config(folder)
+    kind = fields.get("model_type")
+    if not isinstance(kind, str) or kind not in transformers.CONFIG_MAPPING:
+        raise UserError(
+            f"The model type {json.dumps(kind):.60} in {folder} is unknown, and Frostfire never runs a model's own "
+            "code: choose another model."
+        )
+    with explained(folder, "config"):
+        return transformers.CONFIG_MAPPING[kind].from_dict(fields)
+
+
+def load_chat_format(folder: Path) -> ChatFormat:
+    with explained(folder, "tokenizer"), _plain_copy(folder) as copy:
+        loaded = transformers.AutoTokenizer.from_pretrained(copy, **DATA_ONLY)
+        tokenizer = Tokenizer.from_str(loaded.backend_tokenizer.to_str())
+        if tokenizer.get_vocab_size() <= 2 * len(loaded.all_special_ids):  # made up by transformers
+            raise ValueError("tokenizer.json is missing")
+        template = loaded.get_chat_template() if loaded.chat_template else None
+    named = {name: token for name, token in loaded.special_tokens_map.items() if isinstance(token, str)}
+    generation = folder / "generation_config.json"
+    claims = [read_config(folder), read_json(generation) if generation.exists() else {}]
+    ends = [loaded.eos_token_id]
+    for claim in (fields.get("eos_token_id") for fields in claims):
+        ends += claim if isinstance(claim, list) else [claim]
+    end_ids = tuple(sorted({end for end in ends if isinstance(end, int)}))
+    return ChatFormat(tokenizer, Conventions(template, named, end_ids))

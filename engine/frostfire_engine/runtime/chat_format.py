@@ -1,0 +1,125 @@
+"""From turns to token ids: a model's tokenizer and chat template, without transformers' slow import."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from itertools import groupby
+from pathlib import Path
+from typing import Any, NoReturn
+
+from jinja2 import Template, TemplateError
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+from tokenizers import AddedToken, Tokenizer, normalizers
+
+from frostfire_engine import records
+from frostfire_engine.errors import UserError, first_line
+from frostfire_engine.prepared import REMEDY
+from frostfire_engine.protocol import Turn
+
+VERSION = 1
+# A noncharacter. Put inside a special token's spelling, it keeps that from matching, and is then normalised away.
+BREAK = "\ufdd0"
+FALLBACK_TEMPLATE = "{% for it in messages %}{{ it.role | title }}: {{ it.content }}\n\n{% endfor %}Assistant:"
+FALLBACK_STOPS = ("\n\nUser:", "\nUser:")
+TRAINING_MARKS = re.compile(r"(\{%-?\s*)(end)?generation(\s*-?%\})")
+
+
+@dataclass(frozen=True)
+class Conventions:
+    template: str | None
+    special_tokens: dict[str, str]  # such as bos_token, for the template
+    end_ids: tuple[int, ...]
+
+
+class ChatFormat:
+    def __init__(self, tokenizer: Tokenizer, conventions: Conventions) -> None:
+        self.tokenizer, self.conventions = tokenizer, conventions
+        specials = [token for token in tokenizer.get_added_tokens_decoder().values() if token.special]
+        tokenizer.add_special_tokens(
+            [AddedToken(it.content, it.single_word, it.lstrip, it.rstrip, False) for it in specials if it.normalized]
+        )
+        own = [tokenizer.normalizer] if tokenizer.normalizer else []
+        tokenizer.normalizer = normalizers.Sequence([normalizers.Replace(BREAK, ""), *own])
+        tokenizer.no_truncation()
+        tokenizer.no_padding()
+        self._specials = [token.content for token in specials]
+
+    @classmethod
+    def load(cls, folder: Path) -> "ChatFormat":
+        conventions = records.load(folder / "chat.json", Conventions, VERSION, REMEDY)
+        try:
+            return cls(Tokenizer.from_buffer((folder / "tokenizer.json").read_bytes()), conventions)
+        except (FileNotFoundError, ValueError) as error:
+            raise UserError(f"{folder / 'tokenizer.json'} is damaged or missing: {REMEDY}.") from error
+
+    def save(self, folder: Path) -> None:
+        (folder / "tokenizer.json").write_text(self.tokenizer.to_str(), "utf-8")
+        records.save(folder / "chat.json", self.conventions, VERSION)
+
+    @property
+    def stops(self) -> tuple[str, ...]:
+        return () if self.conventions.template else FALLBACK_STOPS
+
+    def encode(self, text: str) -> list[int]:
+        """A document of its own, with whatever the tokenizer puts before one."""
+        return self.tokenizer.encode(self._inert(text)).ids
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self.tokenizer.decode(ids, skip_special_tokens=True)
+
+    def ask(self, text: str) -> list[int]:
+        return self.prompt([Turn("user", text)])[0]
+
+    def prompt(self, turns: Sequence[Turn]) -> tuple[list[int], str]:
+        """The ids that lead up to the reply, and their text."""
+        turns = [Turn(turn.role, self._inert(turn.content)) for turn in turns]
+        try:
+            try:
+                text = self._render(turns)
+            except TemplateError:  # many templates refuse a system turn, or two turns from one side
+                text = self._render(_alternating(turns))
+        except Exception as error:  # a template can fail in any way that Python can
+            raise UserError(
+                f"The model's chat template refused this chat ({first_line(error)}): start a new chat, or choose "
+                "another model."
+            ) from error
+        return self.tokenizer.encode(text, add_special_tokens=not self.conventions.template).ids, text
+
+    def _inert(self, text: str) -> str:
+        """Text that only spells a special token stays text."""
+        text = text.encode("utf-8", "replace").decode()
+        for special in self._specials:
+            text = text.replace(special, special[0] + BREAK + special[1:])
+        return text
+
+    def _render(self, turns: Sequence[Turn]) -> str:
+        messages = [{"role": turn.role, "content": turn.content} for turn in turns]
+        return self._template.render(
+            self.conventions.special_tokens, messages=messages, add_generation_prompt=True, tools=None, documents=None
+        )
+
+    @cached_property
+    def _template(self) -> Template:
+        sandbox = ImmutableSandboxedEnvironment(
+            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+        )
+        sandbox.filters["tojson"] = _to_json
+        sandbox.globals |= {"raise_exception": _refuse, "strftime_now": lambda form: datetime.now().strftime(form)}
+        source = self.conventions.template or FALLBACK_TEMPLATE
+        return sandbox.from_string(TRAINING_MARKS.sub(r"\1\2with\3", source))
+
+
+def _alternating(turns: Sequence[Turn]) -> list[Turn]:
+    sides = groupby(turns, lambda turn: turn.role == "assistant")
+    return [Turn("assistant" if ours else "user", "\n\n".join(it.content for it in run)) for ours, run in sides]
+
+
+def _to_json(value: object, ensure_ascii: bool = False, **options: Any) -> str:
+    return json.dumps(value, ensure_ascii=ensure_ascii, **options)
+
+
+def _refuse(message: str) -> NoReturn:
+    raise TemplateError(message)

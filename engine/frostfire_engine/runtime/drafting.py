@@ -1,0 +1,154 @@
+"""Guessing the next tokens, so that one pass over the weights can confirm several.
+
+A guess is kept only if the model's own sample equals it, so drafting never changes the text. How far to guess follows
+from the measured cost of longer passes and from how often such guesses have been right.
+"""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from frostfire_engine.kernels.operations import DECODE_TOKENS
+from frostfire_engine.runtime.model import Model
+from frostfire_engine.runtime.prefixes import shared_length
+
+LONGEST_MATCH = 8
+CANDIDATES = 32  # earlier places of the last token that are compared
+MEMORY = 0.97  # the share of a hit rate's past that each new observation keeps
+EXTRA_TOKEN_COST = 0.15  # of a plain pass, until it is measured
+MARGIN = 1.03
+TRIAL_SHARE = 0.01  # of the time, spent on trying a draft model that has been losing
+
+
+class Lookup:
+    """Finds where the text has been before, and proposes what followed there."""
+
+    def __init__(self, tokens: Sequence[int]) -> None:
+        self.tokens: list[int] = []
+        self._places: dict[int, list[int]] = defaultdict(list)
+        self._expected = 0  # where the text was last being copied from
+        for token in tokens:
+            self._append(token)
+
+    def add(self, token: int) -> None:
+        self._append(token)
+        self._expected += 1
+
+    def propose(self, count: int) -> tuple[list[int], int]:
+        """Up to `count` tokens, and the length of the match that they follow."""
+        places = self._places[self.tokens[-1]][-CANDIDATES - 1 : -1]
+        if 0 <= self._expected < len(self.tokens) - 1:
+            places.append(self._expected)
+        best = max(places, key=lambda place: (self._match(place), -abs(place - self._expected)), default=None)
+        if best is None or not (length := self._match(best)):
+            return [], 0
+        if length > 1:
+            self._expected = best
+        return self.tokens[best + 1 : best + 1 + count], length
+
+    def _append(self, token: int) -> None:
+        self._places[token].append(len(self.tokens))
+        self.tokens.append(token)
+
+    def _match(self, place: int) -> int:
+        earlier = self.tokens[max(0, place + 1 - LONGEST_MATCH) : place + 1]
+        return shared_length(earlier[::-1], self.tokens[: -LONGEST_MATCH - 1 : -1])
+
+
+@dataclass
+class HitRate:
+    hits: float
+    tries: float = 3.0
+
+    @property
+    def chance(self) -> float:
+        return self.hits / self.tries
+
+    def observe(self, hit: bool) -> None:
+        self.hits, self.tries = self.hits * MEMORY + hit, self.tries * MEMORY + 1
+
+
+class Costs:
+    """Seconds for a pass of each length: the median of the last few, so that one stall misleads nothing."""
+
+    def __init__(self) -> None:
+        self._seen: dict[int, list[float]] = defaultdict(list)
+
+    def observe(self, tokens: int, seconds: float) -> None:
+        self._seen[tokens] = [*self._seen[tokens][-4:], seconds]
+
+    def __call__(self, tokens: int) -> float:
+        if len(seen := self._seen[tokens]) >= (1 if tokens == 1 else 2):
+            return sorted(seen)[(len(seen) - 1) // 2]
+        return self(tokens - 1) + self(1) * EXTRA_TOKEN_COST if tokens > 1 else 0.0
+
+
+class Drafter:
+    """Lives as long as the model, so that what it learns carries over to the next reply."""
+
+    def __init__(self, small: Model | None = None, clock: Callable[[], float] = time.perf_counter) -> None:
+        self.small, self.clock = small, clock
+        self.costs, self._small_costs = Costs(), Costs()
+        self._match_rates = [HitRate(3 * length / (length + 2.5)) for length in range(LONGEST_MATCH + 1)]
+        self._small_rate = HitRate(2.0)
+        self._lookup = Lookup([])
+        self._looked_up: tuple[int, HitRate] | None = None
+        self._small_guesses: list[int] = []
+        self._trial_seconds = 0.0
+
+    def begin(self, prompt: Sequence[int]) -> None:
+        self._lookup, self._looked_up, self._small_guesses = Lookup(prompt), None, []
+
+    def confirm(self, token: int) -> None:
+        """Hear the model's next token. The lookup is judged on every token, whether or not its guess was used."""
+        if self._looked_up:
+            guess, rate = self._looked_up
+            rate.observe(guess == token)
+        if self._small_guesses:
+            self._small_rate.observe(hit := self._small_guesses.pop(0) == token)
+            self._small_guesses = self._small_guesses if hit else []
+        self._lookup.add(token)
+        guesses, length = self._lookup.propose(1)
+        self._looked_up = (guesses[0], self._match_rates[length]) if guesses else None
+
+    def guess(self, room: int) -> list[int]:
+        """At most `room` tokens; none when a plain pass is expected to be faster."""
+        if not self.costs(1):
+            return []
+        most = min(room, DECODE_TOKENS - 1)
+        guesses, length = self._lookup.propose(most)
+        rates = [self._match_rates[min(length + step, LONGEST_MATCH)] for step in range(len(guesses))]
+        speed, count = self._best(rates, 0)
+        if self.small and most:
+            small_speed, small_count = self._best([self._small_rate] * most, self._small_costs(1))
+            if small_speed > speed:
+                return self._ask_small(self.small, small_count)
+            self._trial_seconds += self.costs(1) * TRIAL_SHARE
+            if self._trial_seconds > 0 and not count:
+                start, tried = self.clock(), self._ask_small(self.small, 1)
+                self._trial_seconds -= self.clock() - start + self.costs(2) - self.costs(1)
+                return tried
+        return guesses[:count]
+
+    def _best(self, rates: Sequence[HitRate], seconds_a_guess: float) -> tuple[float, int]:
+        """The most tokens a second to be expected, and the number of guesses that gives it."""
+        best, expected, all_right = (MARGIN / self.costs(1), 0), 1.0, 1.0
+        for count, rate in enumerate(rates, 1):
+            all_right *= rate.chance
+            expected += all_right
+            best = max(best, (expected / (self.costs(count + 1) + count * seconds_a_guess), count))
+        return best
+
+    def _ask_small(self, small: Model, count: int) -> list[int]:
+        text = self._lookup.tokens
+        del small.tokens[shared_length(small.tokens, text[:-1]) :]
+        guesses, unread = [], text[len(small.tokens) :]
+        while len(guesses) < count and len(text) + len(guesses) <= small.context:
+            start = self.clock()
+            guesses.append(int(small.read(unread).argmax()))
+            if len(unread) <= 2:
+                self._small_costs.observe(1, self.clock() - start)
+            unread = guesses[-1:]
+        self._small_guesses = list(guesses)
+        return guesses

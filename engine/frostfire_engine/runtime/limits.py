@@ -1,0 +1,65 @@
+"""Refusing quickly what cannot work: options out of range, and models too large for this PC."""
+
+import math
+import shutil
+import sys
+from pathlib import Path
+
+import psutil
+
+from frostfire_engine.errors import UserError
+from frostfire_engine.progress import Notify
+from frostfire_engine.protocol import WIDTHS, Options
+
+DEFAULT_CONTEXT, SHORTEST_CONTEXT = 4096, 16
+MAX_THREADS = 256
+GB = 1e9
+
+
+def check_options(options: Options) -> None:
+    if options.bits not in (None, *WIDTHS):
+        raise UserError(f"Weights cannot have {options.bits} bits: choose 4, 5, 6 or 8.")
+    if options.threads is not None and not 1 <= options.threads <= MAX_THREADS:
+        raise UserError(f"There cannot be {options.threads} threads: give a number from 1 to {MAX_THREADS}.")
+    if options.context is not None and options.context < SHORTEST_CONTEXT:
+        raise UserError(f"A context of {options.context} tokens is too short: give {SHORTEST_CONTEXT} or more.")
+    if not 0 <= options.outlier_threshold < math.inf:
+        raise UserError(f"The outlier threshold cannot be {options.outlier_threshold}: give 0 or more.")
+
+
+def context_for(options: Options, model_limit: int | None) -> int:
+    if options.context and model_limit and options.context > model_limit:
+        raise UserError(
+            f"This model reads at most {model_limit:,} tokens, not {options.context:,}: choose a shorter context."
+        )
+    return options.context or min(DEFAULT_CONTEXT, model_limit or DEFAULT_CONTEXT)
+
+
+def check_memory(needed: int, remedy: str, notify: Notify) -> None:
+    memory = psutil.virtual_memory()
+    if needed > memory.total:
+        raise UserError(f"This needs {needed / GB:.1f} GB of RAM, and the PC has {memory.total / GB:.1f} GB: {remedy}.")
+    if needed > memory.available:
+        notify(
+            f"This needs {needed / GB:.1f} GB of RAM and only {memory.available / GB:.1f} GB is free, so it will be "
+            f"slow: close other programs, or {remedy}."
+        )
+
+
+def check_disk(folder: Path, needed: int) -> None:
+    if needed > (free := shutil.disk_usage(folder).free):
+        raise UserError(
+            f"Preparing the model needs {needed / GB:.1f} GB in {folder}, and {free / GB:.1f} GB is free: "
+            "make room on that drive."
+        )
+
+
+def resident_bytes() -> int:
+    return psutil.Process().memory_info().rss
+
+
+def peak_resident_bytes() -> int:
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset
+    lines = Path("/proc/self/status").read_bytes().splitlines()  # getrusage would count the parent's peak too
+    return next((int(line.split()[1]) << 10 for line in lines if line.startswith(b"VmHWM")), resident_bytes())

@@ -1,0 +1,59 @@
+"""Generation on Frostfire's own kernels."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from frostfire_engine.kernels.device import Work
+from frostfire_engine.runtime.chat_format import ChatFormat
+from frostfire_engine.runtime.drafting import Drafter
+from frostfire_engine.runtime.engine import Choose, OnPrompt, Savings
+from frostfire_engine.runtime.model import Model
+from frostfire_engine.runtime.prefixes import Prefixes
+
+
+class NativeEngine:
+    def __init__(self, model: Model, chat: ChatFormat, position_bytes: int, drafter: Drafter) -> None:
+        self.model, self.chat = model, chat
+        self.context, self.vocabulary = model.context, model.architecture.vocabulary
+        self._prefixes, self._drafter = Prefixes(model, position_bytes), drafter
+
+    @property
+    def vram_bytes(self) -> int:
+        return self.model.executor.vram_bytes
+
+    def generate(self, prompt: Sequence[int], choose: Choose, on_prompt: OnPrompt, drafting: bool) -> Savings:
+        model, drafter = self.model, self._drafter
+        savings = Savings(cached_tokens=self._prefixes.rewind(prompt))
+        unread = prompt[savings.cached_tokens :]
+        rows = model.read(unread, lambda done: on_prompt(done, len(unread)))[None]
+        drafter.begin(prompt)
+        guesses: list[int] = []
+        while True:
+            for right, logits in enumerate(rows):
+                if (token := choose(logits)) is not None:
+                    drafter.confirm(token)
+                if token is None or guesses[right : right + 1] != [token]:
+                    break
+            savings.drafted_tokens += right
+            del model.tokens[len(model.tokens) - len(guesses) + right :]
+            if token is None:
+                return savings
+            guesses = drafter.guess(self.context - len(model.tokens) - 1) if drafting else []
+            start = drafter.clock()
+            rows = model.decode([token, *guesses])
+            drafter.costs.observe(len(rows), drafter.clock() - start)
+
+    def score(self, tokens: Sequence[int], as_prompt: bool) -> Iterator[np.ndarray]:
+        return self.model.score(tokens, as_prompt)
+
+    def forget(self) -> None:
+        self._prefixes.forget()
+
+    def work(self) -> tuple[Work, Work]:
+        return self.model.executor.work()
+
+    def close(self) -> None:
+        self.model.close()
+        if self._drafter.small:
+            self._drafter.small.close()

@@ -1,0 +1,95 @@
+"""One reply, from turns to streamed text, with its telemetry."""
+
+import time
+from typing import Literal
+
+import numpy as np
+
+from frostfire_engine import protocol
+from frostfire_engine.channel import Job
+from frostfire_engine.errors import CancelledError, UserError
+from frostfire_engine.runtime import trimming
+from frostfire_engine.runtime.engine import Engine, Savings
+from frostfire_engine.runtime.limits import peak_resident_bytes, resident_bytes
+from frostfire_engine.runtime.sampling import Sampler
+from frostfire_engine.runtime.text_stream import TextStream
+
+TELEMETRY_SECONDS = 0.25
+
+
+class Reply:
+    def __init__(self, engine: Engine, request: protocol.Generate, job: Job) -> None:
+        self._engine, self._job, self._started = engine, job, time.perf_counter()
+        settings, chat = request.sampling, engine.chat
+        self._prompt = prompt = trimming.fit(chat, request.turns, engine.context, settings.max_tokens)
+        if max(prompt.ids) >= engine.vocabulary:
+            raise UserError("The tokenizer gives tokens that the model lacks: download or copy the model again.")
+        self._sampler = Sampler(settings, prompt.ids)
+        self._stream = TextStream(chat.decode, (*settings.stop, *chat.stops), prompt.text)
+        self._limit = min(settings.max_tokens or engine.context, engine.context - len(prompt.ids))
+        self._reason: Literal["stop", "length", "cancelled"] = "cancelled"
+        self._tokens = 0
+        self._first = self._last = self._started
+        self._load_before = self._load()
+        self._told = (self._started, 0, self._load_before)
+
+    def write(self, drafting: bool) -> protocol.Finished:
+        job, dropped = self._job, self._prompt.dropped_turns
+        if dropped:
+            left_out = "oldest message was" if dropped == 1 else f"{dropped} oldest messages were"
+            job.notify(f"The chat has outgrown the context, so its {left_out} left out.")
+        try:
+            savings = self._engine.generate(self._prompt.ids, self._choose, self._on_prompt, drafting)
+        except CancelledError:
+            savings = Savings()
+        self._show(self._stream.finish())
+        if self._tokens > self._told[1]:
+            self._tell()
+        return protocol.Finished(
+            job.request_id,
+            self._reason,
+            prompt_tokens=len(self._prompt.ids),
+            cached_tokens=savings.cached_tokens,
+            completion_tokens=self._tokens,
+            drafted_tokens=savings.drafted_tokens,
+            first_token_seconds=self._first - self._started,
+            decode_tps=(self._tokens - 1) / (self._last - self._first) if self._last > self._first else 0.0,
+            neuron_load=protocol.NeuronCounts(*(self._load() - self._load_before).tolist()),
+            vram_bytes=self._engine.vram_bytes,
+            peak_rss_bytes=peak_resident_bytes(),
+        )
+
+    def _on_prompt(self, done: int, total: int) -> None:
+        self._job.report("Reading the prompt", done, total)
+
+    def _choose(self, logits: np.ndarray) -> int | None:
+        if self._job.cancelled:
+            return None
+        token, self._last = self._sampler.pick(logits), time.perf_counter()
+        self._tokens += 1
+        if self._tokens == 1:
+            self._first, self._told = self._last, (self._last, 1, self._load())
+        ended = token in self._engine.chat.conventions.end_ids
+        if not ended:
+            self._show(self._stream.add(token))
+        if ended or self._stream.stopped or self._tokens == self._limit:
+            self._reason = "stop" if ended or self._stream.stopped else "length"
+            return None
+        if self._last - self._told[0] >= TELEMETRY_SECONDS:
+            self._tell()
+        return token
+
+    def _show(self, pieces: list[tuple[str, bool]]) -> None:
+        for text, reasoning in pieces:
+            self._job.send(protocol.TextDelta(self._job.request_id, text, reasoning))
+
+    def _load(self) -> np.ndarray:
+        return np.array([work.neurons for work in self._engine.work()])
+
+    def _tell(self) -> None:
+        (then, tokens, load), self._told = self._told, (self._last, self._tokens, self._load())
+        counts = protocol.NeuronCounts(*(self._told[2] - load).tolist())
+        memory = resident_bytes(), self._engine.vram_bytes
+        self._job.send(
+            protocol.Telemetry(self._job.request_id, self._last - then, self._tokens - tokens, counts, *memory)
+        )

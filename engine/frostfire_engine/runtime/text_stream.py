@@ -1,0 +1,96 @@
+"""From tokens to text that can be shown at once: whole characters, no stop string, and thinking told apart."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+THINK, END_THINK = "<think>", "</think>"
+
+
+class Characters:
+    """Decodes each token beside the one before it, which settles its leading space, and holds back split characters."""
+
+    def __init__(self, decode: Callable[[Sequence[int]], str]) -> None:
+        self._decode = decode
+        self._shown: list[int] = []
+        self._held: list[int] = []
+
+    def add(self, token: int) -> str:
+        self._held.append(token)
+        text = self.rest()
+        if not text or text.endswith("\ufffd"):
+            return ""
+        self._shown, self._held = self._held, []
+        return text
+
+    def rest(self) -> str:
+        return self._decode(self._shown + self._held)[len(self._decode(self._shown)) :]
+
+
+class Watch:
+    """Passes text on until one of the markers, holding back whatever may be the start of one."""
+
+    def __init__(self, markers: Sequence[str]) -> None:
+        self._markers = [marker for marker in markers if marker]
+        self.held = ""
+        self.after: str | None = None  # what followed the marker, once one has come
+
+    def add(self, text: str) -> str:
+        text, self.held = self.held + text, ""
+        if found := [(text.find(it) + len(it), text.find(it)) for it in self._markers if it in text]:
+            end, start = min(found)
+            self.after = text[end:]
+            return text[:start]
+        starts = range(max(0, len(text) - max(map(len, self._markers), default=0)), len(text))
+        cut = next((at for at in starts if any(it.startswith(text[at:]) for it in self._markers)), len(text))
+        self.held = text[cut:]
+        return text[:cut]
+
+
+class Thinking:
+    """Only a block at the very start of a reply is thinking; later, the tag is just text."""
+
+    def __init__(self, opened: bool) -> None:
+        self._opening: str | None = None if opened else ""
+        self._watch = Watch([END_THINK]) if opened else None
+        self._at_boundary = opened
+
+    def add(self, text: str) -> Iterator[tuple[str, bool]]:
+        """Pieces, each with whether it is reasoning."""
+        if self._opening is not None:
+            text, self._opening = self._opening + text, None
+            if text.lstrip().startswith(THINK):
+                text, self._watch, self._at_boundary = text.lstrip().removeprefix(THINK), Watch([END_THINK]), True
+            elif THINK.startswith(text.lstrip()):
+                self._opening = text
+                return
+        if self._watch:
+            yield self._trimmed(self._watch.add(text)), True
+            if self._watch.after is None:
+                return
+            text, self._watch, self._at_boundary = self._watch.after, None, True
+        yield self._trimmed(text), False
+
+    def rest(self) -> tuple[str, bool]:
+        return (self._trimmed(self._watch.held), True) if self._watch else (self._opening or "", False)
+
+    def _trimmed(self, text: str) -> str:
+        if self._at_boundary:
+            text = text.lstrip("\n")
+            self._at_boundary = not text
+        return text
+
+
+class TextStream:
+    def __init__(self, decode: Callable[[Sequence[int]], str], stops: Sequence[str], prompt: str) -> None:
+        self._characters, self._stops = Characters(decode), Watch(stops)
+        self._thinking = Thinking(opened=prompt.rstrip().endswith(THINK))
+
+    @property
+    def stopped(self) -> bool:
+        return self._stops.after is not None
+
+    def add(self, token: int) -> list[tuple[str, bool]]:
+        return [piece for piece in self._thinking.add(self._stops.add(self._characters.add(token))) if piece[0]]
+
+    def finish(self) -> list[tuple[str, bool]]:
+        text = "" if self.stopped else self._stops.add(self._characters.rest()) + self._stops.held
+        return [piece for piece in (*self._thinking.add(text), self._thinking.rest()) if piece[0]]

@@ -1,0 +1,139 @@
+"""The second engine: published LLM.int8() through transformers and bitsandbytes, for any text model that they know."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+import torch
+import transformers
+
+from frostfire_engine.checkpoints.folder import weight_files
+from frostfire_engine.checkpoints.pretrained import DATA_ONLY, explained, load_chat_format, load_config
+from frostfire_engine.errors import GpuError, UserError, first_line
+from frostfire_engine.hardware.gpus import Gpu
+from frostfire_engine.kernels.device import Work
+from frostfire_engine.protocol import Options
+from frostfire_engine.runtime.chat_format import ChatFormat
+from frostfire_engine.runtime.engine import Choose, OnPrompt, Savings
+from frostfire_engine.runtime.limits import context_for
+from frostfire_engine.runtime.torch_card import torch_index
+
+ACTIVATION_RESERVE = 1 << 30
+NEWEST_MESSAGE = "{{ messages[-1].content }}{{ eos_token }}"
+
+
+class _Ended(Exception):
+    pass
+
+
+class TransformersEngine:
+    def __init__(self, folder: Path, options: Options, gpu: Gpu | None, budget_bytes: int) -> None:
+        config = load_config(folder)
+        weight_files(folder)
+        self.chat = load_chat_format(folder)
+        self._card = torch_index(gpu) if budget_bytes > ACTIVATION_RESERVE else None
+        if options.threads:
+            torch.set_num_threads(options.threads)
+        transformers.logging.disable_progress_bar()
+        text_config = config.get_text_config()
+        limits = (getattr(text_config, name, None) for name in ("max_position_embeddings", "n_positions"))
+        self.context = context_for(options, next(filter(None, limits), None))
+        self.vocabulary = text_config.vocab_size
+        self._two_sided = bool(config.is_encoder_decoder)
+        if self._two_sided and not self.chat.conventions.template:  # its input is the task, not a dialogue
+            self.chat = ChatFormat(self.chat.tokenizer, replace(self.chat.conventions, template=NEWEST_MESSAGE))
+        with explained(folder, "model"):
+            self._model = self._load(folder, config, options.outlier_threshold, budget_bytes)
+        self._model.generation_config = transformers.GenerationConfig(
+            decoder_start_token_id=self._model.generation_config.decoder_start_token_id, pad_token_id=None
+        )
+        self._neurons = {"cuda": 0, "cpu": 0}
+        self._count_neurons(text_config)
+
+    @property
+    def uses_card(self) -> bool:
+        return self._card is not None
+
+    @property
+    def vram_bytes(self) -> int:
+        return 0 if self._card is None else torch.cuda.memory_reserved(self._card)
+
+    def generate(self, prompt: Sequence[int], choose: Choose, on_prompt: OnPrompt, drafting: bool) -> Savings:
+        def force(_: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+            if (token := choose(scores[0].float().cpu().numpy())) is None:
+                raise _Ended
+            forced = torch.full_like(scores, -torch.inf)
+            forced[0, token] = 0
+            return forced
+
+        on_prompt(0, len(prompt))
+        ids = torch.tensor([prompt], device=self._model.device)
+        try:
+            self._model.generate(
+                ids, attention_mask=torch.ones_like(ids), logits_processor=[force], max_new_tokens=self.context
+            )
+        except _Ended:
+            pass
+        except (torch.AcceleratorError, torch.OutOfMemoryError) as error:
+            raise GpuError(f"The graphics card failed ({first_line(error)}): go on with the CPU.") from error
+        return Savings()
+
+    def score(self, tokens: Sequence[int], as_prompt: bool) -> Iterator[np.ndarray]:
+        if self._two_sided:
+            raise UserError("An encoder-decoder model does not continue a text: ask for logits of another model.")
+        if as_prompt:
+            with torch.no_grad():
+                logits = self._model(torch.tensor([tokens], device=self._model.device), use_cache=False).logits
+            yield logits[0].float().cpu().numpy()
+            return
+        rows: list[np.ndarray] = []
+
+        def follow(logits: np.ndarray) -> int | None:
+            rows.append(logits)
+            return tokens[len(rows)] if len(rows) < len(tokens) else None
+
+        self.generate(tokens[:1], follow, lambda *_: None, False)
+        yield np.stack(rows)
+
+    def forget(self) -> None:
+        """It keeps nothing between replies."""
+
+    def work(self) -> tuple[Work, Work]:
+        return Work(self._neurons["cuda"]), Work(self._neurons["cpu"])
+
+    def close(self) -> None:
+        del self._model
+        if self._card is not None:
+            torch.cuda.empty_cache()
+
+    def _load(self, folder: Path, config: Any, threshold: float, budget_bytes: int) -> Any:
+        settings: dict[str, Any] = {"device_map": "cpu", "dtype": torch.bfloat16}
+        if self._card is not None:
+            memory = {self._card: budget_bytes - ACTIVATION_RESERVE, "cpu": psutil.virtual_memory().available}
+            settings = {"device_map": "auto", "max_memory": memory, "dtype": torch.float16}
+        if not getattr(config, "quantization_config", None):
+            settings["quantization_config"] = transformers.BitsAndBytesConfig(
+                load_in_8bit=True, llm_int8_threshold=threshold, llm_int8_enable_fp32_cpu_offload=self.uses_card
+            )
+        kind = transformers.AutoModelForSeq2SeqLM if self._two_sided else transformers.AutoModelForCausalLM
+        model, found = kind.from_pretrained(
+            folder, config=config, use_safetensors=True, output_loading_info=True, **settings, **DATA_ONLY
+        )
+        if found["missing_keys"]:
+            raise ValueError(f"it lacks {min(found['missing_keys'])}")
+        return model.eval()
+
+    def _count_neurons(self, config: Any) -> None:
+        """A neuron is an input of a feed-forward block's last matrix, counted on the device that multiplies it."""
+        sizes = [getattr(config, name, None) for name in ("intermediate_size", "d_ff", "ffn_dim", "n_inner")]
+        width = next(filter(None, sizes), 4 * config.hidden_size)
+
+        def count(_: object, inputs: tuple[torch.Tensor], outputs: torch.Tensor) -> None:
+            self._neurons["cuda" if self.uses_card else "cpu"] += inputs[0].numel()
+
+        for module in self._model.modules():
+            if isinstance(module, torch.nn.Linear) and module.in_features == width != module.out_features:
+                module.register_forward_hook(count)

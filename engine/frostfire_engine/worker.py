@@ -1,0 +1,77 @@
+"""The background process that holds a model and serves the app's requests."""
+
+import gc
+import os
+import tempfile
+from pathlib import Path
+
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin beside the kernels'
+
+from frostfire_engine import protocol
+from frostfire_engine.channel import Job, serve_standard_streams
+from frostfire_engine.errors import GpuError, UserError
+from frostfire_engine.runtime import loading, measuring
+from frostfire_engine.runtime.engine import Engine
+from frostfire_engine.runtime.reply import Reply
+
+
+class Worker:
+    def __init__(self) -> None:
+        self._engine: Engine | None = None
+        self._drafting = True
+
+    def serve(self, job: Job) -> protocol.Outcome:
+        try:
+            return self._serve(job)
+        except GpuError:
+            self._engine = None  # closing it would only meet the same fault
+            raise
+
+    def _serve(self, job: Job) -> protocol.Outcome:
+        request = job.request
+        if isinstance(request, protocol.Generate):
+            if self._engine is None:
+                raise UserError("No model is loaded: load one first.")
+            return Reply(self._engine, request, job).write(self._drafting)
+        self._unload()
+        if isinstance(request, protocol.Unload):
+            return protocol.Done(job.request_id)
+        job.check()
+        match request:
+            case protocol.Calibrate():
+                return loading.calibrate(request.model, request.options, job)
+            case protocol.Load():
+                engine, facts = self._load(request, job)
+                if not engine.chat.conventions.template:
+                    job.notify("This model has no chat template, so a plain fallback format is in use.")
+                return facts
+            case protocol.Bench():
+                engine, facts = self._load(request, job)
+                return measuring.bench(engine, request, facts.emulated, job.report)
+            case protocol.Logits():
+                ids = measuring.read_ids(Path(request.ids_path))
+                engine, _ = self._load(request, job)
+                measuring.write_logits(engine, ids, Path(request.out_path), request.as_prompt, job.report)
+                return protocol.Done(job.request_id)
+            case protocol.SelfTest():
+                from frostfire_engine.selftest.run import self_test
+
+                with tempfile.TemporaryDirectory(prefix="frostfire-", ignore_cleanup_errors=True) as scratch:
+                    passed, report = self_test(request.options, request.bench, Path(scratch), job.report)
+                return protocol.SelfTested(job.request_id, passed, report)
+        raise ValueError(f"{type(request).__name__} is not a request")
+
+    def _load(self, request: protocol.ModelRequest, job: Job) -> tuple[Engine, protocol.Loaded]:
+        engine, facts = loading.load(request.model, request.options, job)
+        self._engine, self._drafting = engine, request.options.drafting
+        return engine, facts
+
+    def _unload(self) -> None:
+        if self._engine:
+            self._engine.close()
+        self._engine = None
+        gc.collect()  # Windows cannot delete a store while anything still maps it
+
+
+if __name__ == "__main__":
+    serve_standard_streams(Worker().serve)

@@ -1,0 +1,49 @@
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+import system_libraries
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Windows needs no libraries")
+
+
+@pytest.fixture
+def pc(monkeypatch):
+    """A PC that lacks one library. Returns the commands that are run on it."""
+
+    def pc(manager, user_id):
+        ran = []
+        monkeypatch.setattr(system_libraries, "QT_LIBRARIES", {"libabsent.so.0": ("libabsent0", "absent")})
+        monkeypatch.setattr(shutil, "which", lambda name: name == manager)
+        monkeypatch.setattr(os, "geteuid", lambda: user_id)
+        monkeypatch.setattr(subprocess, "call", lambda words, **_: ran.append(" ".join(words)) or 0)
+        return ran
+
+    return pc
+
+
+@pytest.mark.parametrize(
+    ("manager", "last_line"),
+    [
+        ("apt-get", "sudo apt-get install -y libabsent0"),
+        ("dnf", "sudo dnf install -y 'libabsent.so.0()(64bit)'"),
+        ("pacman", "sudo pacman -S --noconfirm absent"),
+        (None, "Frostfire needs libabsent.so.0: install them and start again."),
+    ],
+)
+def test_a_user_gets_one_command_to_copy(pc, manager, last_line):
+    ran = pc(manager, user_id=1000)
+    with pytest.raises(SystemExit) as stopped:
+        system_libraries.require(venv=False, window=True)
+    assert str(stopped.value).splitlines()[-1] == last_line and not ran
+
+
+def test_root_has_them_installed_but_only_for_the_window(pc):
+    ran = pc("apt-get", user_id=0)
+    system_libraries.require(venv=False, window=False)
+    assert ran == []
+    system_libraries.require(venv=False, window=True)
+    assert ran == ["apt-get update", "apt-get install -y libabsent0"]

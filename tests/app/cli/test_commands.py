@@ -1,0 +1,236 @@
+"""The command line against a scripted worker."""
+
+import io
+import json
+import os
+import signal
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from frostfire_app import cli
+from frostfire_app.cli import arguments, terminal
+from frostfire_app.state import worker
+from frostfire_app.version import VERSION
+from frostfire_engine import protocol
+from tests.app import scripted_worker
+
+MODEL = "acme/tiny"
+ROOT = Path(__file__).parents[3]
+
+
+@dataclass
+class Result:
+    status: int
+    out: str
+    err: str
+    requests: list
+
+
+class Keyboard(io.StringIO):
+    def isatty(self):
+        return True
+
+
+@pytest.fixture
+def frostfire(stub_hub, tmp_path, monkeypatch, capsys):
+    log = tmp_path / "requests"
+    monkeypatch.setattr(worker, "COMMAND", scripted_worker.command(log))
+    monkeypatch.chdir(tmp_path)
+
+    def frostfire(*words, stdin=None):
+        log.write_bytes(b"")
+        monkeypatch.setattr(sys, "stdin", stdin or io.StringIO())
+        status = cli.main(list(map(str, words)))
+        return Result(status, *capsys.readouterr(), list(map(protocol.decode, log.read_bytes().splitlines())))
+
+    return frostfire
+
+
+@pytest.fixture
+def ctrl_c_at(monkeypatch):
+    """Presses Ctrl-C as soon as the given text is shown."""
+
+    def arm(text, times=1):
+        show = terminal.show
+
+        def show_and_press(shown, **options):
+            show(shown, **options)
+            for _ in range(times * (shown == text)):
+                signal.raise_signal(signal.SIGINT)
+
+        monkeypatch.setattr(terminal, "show", show_and_press)
+
+    return arm
+
+
+def test_the_answer_alone_goes_to_stdout(frostfire):
+    result = frostfire("run", MODEL, "--prompt", "think")
+    assert (result.status, result.out) == (0, "echo: think\n")
+    for words in ("Downloading: 100%", "Loading: 50%", "a plan", "Old turns went.", "tokens/s (emulated GPU)"):
+        assert words in result.err
+    load, generate = result.requests
+    assert (load.options, generate.sampling) == (protocol.Options(), protocol.Sampling())
+
+
+def test_every_flag_reaches_the_worker_from_either_side_of_the_command(frostfire):
+    before = "--mode fast --gpu 01 --vram 1.5 --no-draft"
+    shared = "--context 99 --threads 3 --bits 5 --engine transformers --outlier-threshold 4 --split layers"
+    sampling = (
+        "--temperature 0 --top-p .5 --top-k 7 --min-p .1 --repetition-penalty 1.2 --seed 0 --stop a --stop b"
+        " --max-tokens 8"
+    )
+    load, generate = frostfire(*f"{before} run {MODEL} --prompt hi {shared} {sampling}".split()).requests
+    assert load.options == protocol.Options("fast", "1", 1.5, 99, 3, 5, "transformers", 4.0, "layers", False)
+    assert generate.sampling == protocol.Sampling(0.0, 0.5, 7, 0.1, 1.2, 0, ("a", "b"), 8)
+
+
+def test_a_draft_model_is_resolved_like_any_other(frostfire):
+    (request,) = frostfire("calibrate", MODEL, "--draft-model", MODEL).requests
+    assert request.options.draft_model == request.model
+
+
+@pytest.mark.parametrize(
+    ("words", "promised"),
+    [
+        ("hardware", "gpus ram_bytes cores"),
+        (f"pull {MODEL}", "path"),
+        (f"calibrate {MODEL}", "kl hot_neurons cold_neurons seconds"),
+        (f"run {MODEL} --prompt hi", "text prompt_tokens completion_tokens decode_tps neuron_load vram_bytes"),
+        (f"bench {MODEL}", "prefill_tps decode_tps cpu_bytes_per_token gpu_bytes_per_token peak_rss_bytes"),
+        ("selftest", "passed"),
+    ],
+)
+def test_each_command_answers_in_words_and_with_its_promised_fields(frostfire, words, promised):
+    plain, as_json = frostfire(*words.split()), frostfire(*words.split(), "--json")
+    assert plain.status == as_json.status == 0
+    assert plain.out.strip() and not plain.out.startswith("{")
+    assert set(promised.split()) <= json.loads(as_json.out).keys() - {"request_id"}
+
+
+def test_a_failed_selftest_fails_the_command(frostfire):
+    result = frostfire("selftest", "--bench")
+    assert (result.status, result.out) == (1, "the report\n")
+
+
+def test_a_reply_cannot_steer_the_terminal_but_json_holds_it_exactly(frostfire):
+    text = "\x1b[2J\x9b\x7f\x07 🙂龘\tend"
+    assert frostfire("run", MODEL, "--prompt", text).out == "echo: \\x1b[2J\\x9b\\x7f\\x07 🙂龘\tend\n"
+    assert json.loads(frostfire("run", MODEL, "--prompt", text, "--json").out)["text"] == f"echo: {text}"
+
+
+def test_a_chat_remembers_its_turns(frostfire):
+    result = frostfire("run", MODEL, "--json", stdin=io.StringIO("one\n\ntwo"))
+    assert [json.loads(line)["text"] for line in result.out.splitlines()] == ["echo: one", "echo: two"]
+    assert [turn.content for turn in result.requests[-1].turns] == ["one", "echo: one", "two"]
+
+
+def test_a_person_goes_on_after_a_stopped_reply_and_a_refused_message(frostfire, ctrl_c_at):
+    ctrl_c_at("so far")
+    result = frostfire("run", MODEL, stdin=Keyboard("hold\nrefuse\nagain\n"))
+    assert (result.status, result.out) == (0, "so far\necho: again\n")
+    assert "The message is too long" in result.err
+    assert [turn.content for turn in result.requests[-1].turns] == ["hold", "so far", "again"]
+
+
+def test_a_chat_ends_with_its_worker(frostfire):
+    result = frostfire("run", MODEL, stdin=Keyboard("exhaust\nagain\n"))
+    assert result.status == 1 and result.err.endswith("or a smaller model.\n")
+
+
+def test_ctrl_c_cancels_and_keeps_the_partial_reply(frostfire, ctrl_c_at):
+    ctrl_c_at("so far")
+    result = frostfire("run", MODEL, "--prompt", "hold")
+    assert (result.status, result.out) == (130, "so far\n")
+    assert isinstance(result.requests[-1], protocol.Cancel)
+
+
+def test_a_second_ctrl_c_leaves_a_worker_that_hangs(frostfire, ctrl_c_at, monkeypatch):
+    monkeypatch.setattr(worker, "STOP_GRACE_SECONDS", 0.05)
+    ctrl_c_at("hanging", times=2)
+    assert frostfire("run", MODEL, "--prompt", "hang").status == 130
+
+
+def test_text_as_notepad_saves_it_reads_like_a_clean_file(frostfire):
+    Path("тест.txt").write_bytes("\ufeffcafé\r\nline two\r\n".encode())
+    (request,) = frostfire("bench", MODEL, "--text", "тест.txt", "--prompt-tokens", 3, "--generate", 2).requests
+    assert (request.text, request.prompt_tokens, request.generate) == ("café\nline two\n", 3, 2)
+
+
+def test_logits_get_absolute_paths(frostfire, tmp_path):
+    Path("in.npy").touch()
+    (request,) = frostfire("logits", MODEL, "--ids", "in.npy", "--out", "out.npy", "--as-prompt").requests
+    assert (Path(request.ids_path), Path(request.out_path)) == (tmp_path / "in.npy", tmp_path / "out.npy")
+    assert request.as_prompt
+
+
+@pytest.mark.parametrize(
+    ("words", "complaint"),
+    [
+        ("fly", "invalid choice"),
+        ("run", "required: MODEL"),
+        ("run acme/absent", "was not found on the Hub"),
+        ("pull model.gguf", "GGUF format"),
+        (f"run {MODEL} --temp 0", "Unrecognized arguments: --temp"),
+        (f"run {MODEL} --vram nan", "'nan' is not a number of 0 or more"),
+        (f"run {MODEL} --threads 0", "'0' is not a whole number from 1 to"),
+        (f"run {MODEL} --top-p 95", "from 0 to 1"),
+        (f"run {MODEL} --gpu rtx", "is not auto, off, emulated or a card's number"),
+        (f"run {MODEL} --stop=", "the text is empty"),
+        (f"run {MODEL} --no-draft --draft-model x", "not allowed with"),
+        (f"bench {MODEL} --text absent.txt", "absent.txt cannot be used"),
+        (f"bench {MODEL} --text utf16.txt", "save it as UTF-8"),
+        (f"logits {MODEL} --ids absent.npy --out out.npy", "absent.npy is not a file"),
+        (f"logits {MODEL} --ids utf16.txt --out absent/out.npy", "in a folder that exists"),
+        (f"logits {MODEL} --ids utf16.txt --out ./utf16.txt", "would overwrite the ids"),
+    ],
+)
+def test_a_mistake_gets_one_sentence_before_any_work(frostfire, words, complaint):
+    Path("utf16.txt").write_text("text", "utf-16")
+    result = frostfire(*words.split())
+    assert (result.status, result.out, result.requests) == (1, "", [])
+    assert complaint in result.err and result.err.count("\n") == 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Windows always has a screen")
+def test_without_a_screen_the_window_says_so(frostfire, monkeypatch):
+    for name in ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"):
+        monkeypatch.delenv(name, raising=False)
+    result = frostfire()
+    assert result.status == 1 and "no screen" in result.err
+
+
+def test_with_no_command_the_window_opens_with_the_flags(frostfire, monkeypatch):
+    opened = []
+    monkeypatch.setattr("frostfire_app.ui.window.main", lambda options: opened.append(options) or 0)
+    assert frostfire("--gpu", "emulated").status == 0
+    assert opened == [protocol.Options(gpu="emulated")]
+
+
+def test_the_version_is_printed(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        cli.main(["--version"])
+    assert capsys.readouterr().out == f"frostfire {VERSION}\n"
+
+
+def test_running_a_model_that_is_here_imports_nothing_slow(frostfire, tmp_path):
+    frostfire("pull", MODEL)
+    program = (
+        "import sys; from frostfire_app import cli; from frostfire_app.state import worker;"
+        f"worker.COMMAND = {worker.COMMAND!r}; cli.main(['run', '{MODEL}', '--prompt', 'hi']); print(*sys.modules)"
+    )
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    printed = subprocess.check_output([sys.executable, "-c", program], env=environment, text=True).split()
+    assert printed[:2] == ["echo:", "hi"]
+    assert not {"torch", "numpy", "PySide6", "huggingface_hub", "psutil"}.intersection(printed)
+
+
+def test_every_flag_is_in_the_manual():
+    manual = (ROOT / "docs" / "commands.md").read_text("utf-8")
+    top = arguments.parser()
+    commands = top._subparsers._group_actions[0].choices
+    flags = {flag for parser in (top, *commands.values()) for flag in parser._option_string_actions} - {"-h"}
+    assert [name for name in (*commands, *flags) if f"`{name}" not in manual] == []

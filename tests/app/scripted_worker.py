@@ -1,0 +1,72 @@
+"""A worker with no engine, which does what the newest message says. Requests are logged to the file it is given."""
+
+import ctypes
+import os
+import sys
+import time
+from pathlib import Path
+
+from frostfire_engine import protocol
+
+LOAD = protocol.NeuronCounts(gpu=30, cpu=12)
+
+
+def command(log):
+    return [sys.executable, __file__, str(log)]
+
+
+def send(*events):
+    os.write(1, b"".join(map(protocol.encode, events)))
+
+
+def finished(number, reason):
+    return protocol.Finished(number, reason, 9, 0, 5, 0, 0.25, 20.0, LOAD, 64, 128)
+
+
+def generate(number, message):
+    match message:
+        case "segfault":
+            ctypes.string_at(0)
+        case "exhaust":
+            raise MemoryError
+        case "kill":
+            os.kill(os.getpid(), 9)
+        case "hang":
+            send(protocol.TextDelta(number, "hanging"))
+            time.sleep(600)
+        case "hold":
+            return send(protocol.TextDelta(number, "so far"))
+        case "refuse":
+            return send(protocol.Failed(number, "The message is too long: shorten it."))
+        case "chatter":
+            os.write(1, b"a library's print\n")
+        case "think":
+            send(protocol.TextDelta(number, "a plan", reasoning=True), protocol.Notice(number, "Old turns went."))
+    send(protocol.TextDelta(number, "echo: "), protocol.TextDelta(number, message), finished(number, "stop"))
+
+
+def serve(request):
+    number = request.request_id
+    match request:
+        case protocol.Generate():
+            generate(number, request.turns[-1].content)
+        case protocol.Cancel():
+            send(finished(number, "cancelled"))
+        case protocol.Load():
+            send(protocol.Progress(number, "Loading", 1, 2))
+            send(protocol.Loaded(number, "frostfire", "exact", 0.002, 512, "Stand-in", True, 3, 4, 5, 6))
+        case protocol.Calibrate():
+            send(protocol.Calibrated(number, "fast", 0.05, 4.25, 3000, 1000, 2.0))
+        case protocol.Bench():
+            send(protocol.Benched(number, 100.0, 10.0, 2**20, 0, 2**30, 2e10, False))
+        case protocol.SelfTest():
+            send(protocol.SelfTested(number, passed=not request.bench, report="the report"))
+        case _:
+            send(protocol.Done(number))
+
+
+if __name__ == "__main__":
+    for line in sys.stdin.buffer:
+        with Path(sys.argv[1]).open("ab") as log:
+            log.write(line)
+        serve(protocol.decode(line))

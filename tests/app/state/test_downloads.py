@@ -1,0 +1,192 @@
+import errno
+import os
+import shutil
+from pathlib import Path
+from threading import Event
+from types import SimpleNamespace
+
+import pytest
+
+from frostfire_app.state import downloads
+from frostfire_app.state.library import Library
+from frostfire_engine.errors import CancelledError, UserError
+from tests.app.stub_hub import FILES, WEIGHTS, Repository
+
+NAME = "acme/tiny"
+SHARDED = {
+    "config.json": b"{}",
+    "model.safetensors.index.json": b'{"weight_map": {"a": "model-00001-of-00002.safetensors",'
+    b' "b": "model-00002-of-00002.safetensors"}}',
+    "model-00001-of-00002.safetensors": b"first" * 100,
+    "model-00002-of-00002.safetensors": b"second" * 100,
+}
+
+
+def pull(library, name=NAME, on_progress=lambda *_: None, cancel=None):
+    return Path(downloads.pull(library, name, on_progress, cancel).checkpoint)
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.name != "frostfire-download.json"}
+
+
+def statuses_after_restart(library):
+    return [model.status for model in Library(library.home).models()]
+
+
+def interrupt(library, hub):
+    hub.drop_at(0.4, times=99)
+    with pytest.raises(UserError, match="again to resume"):
+        pull(library)
+    hub.drops_left = 0
+
+
+def test_a_mirror_serves_the_listing_and_only_the_needed_files(library, stub_hub):
+    stub_hub.repositories[NAME].files |= {"modeling.py": b"exit()", "pytorch_model.bin": b"x", "onnx/model.onnx": b"x"}
+    progress = []
+    assert contents(pull(library, on_progress=lambda *counts: progress.append(counts))) == FILES
+    total = sum(map(len, FILES.values()))
+    assert progress == sorted(progress) and progress[-1] == (total, total)
+    assert stub_hub.requests[0][1].startswith(f"/api/models/{NAME}")
+    assert statuses_after_restart(library) == ["ready"]
+
+
+def test_a_model_that_is_here_needs_no_network(library, stub_hub):
+    folder = pull(library)
+    stub_hub.requests.clear()
+    assert pull(library, f" {stub_hub.address}/Acme/Tiny/tree/main ") == folder
+    assert not stub_hub.requests
+
+
+@pytest.mark.parametrize("honours_ranges", [True, False])
+def test_a_dropped_connection_is_picked_up_at_once(library, stub_hub, honours_ranges):
+    stub_hub.honours_ranges = honours_ranges
+    stub_hub.drop_at(0.4, times=1)
+    assert contents(pull(library)) == FILES
+    assert stub_hub.ranges_asked("model.safetensors") == [None, "bytes=200000-"]
+
+
+@pytest.mark.parametrize("honours_ranges", [True, False])
+def test_an_interrupted_download_is_not_ready_and_resumes_after_a_restart(library, stub_hub, honours_ranges):
+    stub_hub.honours_ranges = honours_ranges
+    interrupt(library, stub_hub)
+    assert statuses_after_restart(library) == ["unfinished"]
+    stub_hub.requests.clear()
+    assert contents(pull(Library(library.home))) == FILES
+    assert stub_hub.ranges_asked("model.safetensors") == ["bytes=200000-"]
+    assert stub_hub.ranges_asked("config.json") == []
+
+
+def test_two_revisions_never_mix(library, stub_hub):
+    interrupt(library, stub_hub)
+    changed = stub_hub.repositories[NAME].files = FILES | {"config.json": b"[]", "model.safetensors": WEIGHTS[::-1]}
+    assert contents(pull(library)) == changed
+
+
+def test_wrong_bytes_never_get_the_files_name(library, stub_hub):
+    stub_hub.corrupts_weights = True
+    with pytest.raises(UserError, match=r"model\.safetensors does not match its published checksum"):
+        pull(library)
+    assert statuses_after_restart(library) == ["unfinished"]
+    stub_hub.corrupts_weights = False
+    assert contents(pull(library)) == FILES
+
+
+def test_a_file_cut_short_later_is_fetched_again(library, stub_hub):
+    (pull(library) / "model.safetensors").write_bytes(WEIGHTS[:1000])
+    assert statuses_after_restart(library) == ["unfinished"]
+    assert contents(pull(library)) == FILES
+
+
+def test_cancelling_keeps_what_has_arrived(library, stub_hub):
+    cancel = Event()
+    with pytest.raises(CancelledError):
+        pull(library, on_progress=lambda done, _: done > 1000 and cancel.set(), cancel=cancel)
+    assert statuses_after_restart(library) == ["unfinished"]
+    assert contents(pull(library)) == FILES
+    assert stub_hub.ranges_asked("model.safetensors").count(None) == 1
+
+
+def test_a_model_too_large_for_the_drive_is_refused_up_front(library, stub_hub, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=100 * 1024))
+    with pytest.raises(UserError, match=r"needs 488 KiB but .* has 100 KiB free"):
+        pull(library)
+    assert library.models() == [] and stub_hub.ranges_asked("model.safetensors") == []
+
+
+def test_a_resumed_download_needs_room_only_for_the_rest(library, stub_hub, monkeypatch):
+    interrupt(library, stub_hub)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=300_000))
+    assert contents(pull(library)) == FILES
+
+
+def test_a_drive_that_fills_midway_gets_a_plain_message_and_resumes(library, stub_hub):
+    def fill(done, _):
+        if done > 1000:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with pytest.raises(UserError, match="free some space, then download again to resume"):
+        pull(library, on_progress=fill)
+    assert contents(pull(library)) == FILES
+    assert stub_hub.ranges_asked("model.safetensors").count(None) == 1
+
+
+@pytest.mark.parametrize("refusal", [(401, "GatedRepo"), (403, "GatedRepo"), (401, None), (403, None)])
+def test_a_gated_model_says_where_to_get_access(library, stub_hub, monkeypatch, refusal):
+    stub_hub.repositories[NAME].refusal = refusal
+    with pytest.raises(UserError) as refused:
+        pull(library)
+    assert f"accept its licence at {stub_hub.address}/{NAME}" in str(refused.value)
+    assert f"HF_TOKEN to a token from {stub_hub.address}/settings/tokens" in str(refused.value)
+    monkeypatch.setenv("HF_TOKEN", "hf_right")
+    assert contents(pull(library)) == FILES
+
+
+def test_a_wrong_id_leaves_nothing_behind(library, stub_hub):
+    with pytest.raises(UserError, match="acme/tinny was not found on the Hub: check the spelling"):
+        pull(library, "acme/tinny")
+    assert library.models() == []
+
+
+def test_a_sign_in_page_is_not_taken_for_the_hub(library, stub_hub):
+    stub_hub.sign_in_page = True
+    with pytest.raises(UserError, match="does not answer as the Hub does"):
+        pull(library)
+
+
+def test_a_hub_that_is_down_gets_a_sentence(library, stub_hub):
+    stub_hub.shutdown()
+    stub_hub.server_close()
+    with pytest.raises(UserError, match="check the network"):
+        pull(library)
+
+
+def test_shards_are_one_model_with_the_summed_size(library, stub_hub):
+    stub_hub.repositories["acme/sharded"] = Repository(SHARDED)
+    folder = pull(library, "acme/sharded")
+    assert contents(folder) == SHARDED
+    assert [model.size_bytes for model in library.models()] == [sum(path.stat().st_size for path in folder.iterdir())]
+
+
+@pytest.mark.parametrize(
+    ("files", "complaint"),
+    [
+        ({name: SHARDED[name] for name in list(SHARDED)[:-1]}, "lacks model-00002-of-00002.safetensors"),
+        (SHARDED | {"model.safetensors.index.json": b'{"weight_map": {"a": "../x.safetensors"}}'}, "is damaged"),
+        ({"config.json": b"{}", "pytorch_model.bin": b"x"}, "choose a model with safetensors weights"),
+        ({"x-00001-of-00002.gguf": b"x", "x-00002-of-00002.gguf": b"x"}, "GGUF format"),
+    ],
+)
+def test_a_repository_that_cannot_work_is_refused_before_downloading(library, stub_hub, files, complaint):
+    stub_hub.repositories[NAME] = Repository(files)
+    with pytest.raises(UserError, match=complaint):
+        pull(library)
+    assert library.models() == []
+
+
+def test_a_second_download_of_the_same_model_is_told_to_wait(library, stub_hub):
+    def pull_again(*_):
+        with pytest.raises(UserError, match="already being downloaded"):
+            pull(library)
+
+    assert contents(pull(library, on_progress=lambda done, _: done == 0 and pull_again())) == FILES

@@ -1,0 +1,136 @@
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from frostfire_app.state import downloads
+from frostfire_app.state.library import NotDownloadedError
+from frostfire_engine import prepared
+from frostfire_engine.errors import UserError
+from tests.app.stub_hub import FILES
+
+
+def write_model(folder, files=FILES):
+    folder.mkdir(parents=True)
+    for name, content in files.items():
+        (folder / name).write_bytes(content)
+    return folder
+
+
+def write_cached(files=FILES, revision="a" * 40, cache=None):
+    repository = Path(cache or os.environ["HF_HUB_CACHE"], "models--acme--tiny")
+    (repository / "refs").mkdir(parents=True, exist_ok=True)
+    (repository / "refs" / "main").write_text(revision)
+    return write_model(repository / "snapshots" / revision, files)
+
+
+def calibrate(files):
+    store = prepared.store_folder(Path(files.prepared), "exact")
+    store.mkdir(parents=True)
+    prepared.save_calibration(store, prepared.Calibration("exact", 0.002, 8.0))
+
+
+def link(library, name, target):
+    library.models_folder.mkdir(parents=True, exist_ok=True)
+    try:
+        (library.models_folder / name).symlink_to(target, target_is_directory=True)
+    except OSError:
+        pytest.skip("this Windows account may not make links")
+
+
+def test_a_users_folder_is_listed_and_deleting_leaves_it_whole(library, tmp_path):
+    folder = write_model(tmp_path / "模型 тест é [1]")
+    files = library.resolve(f" {folder}{os.sep} ")
+    calibrate(files)
+    (model,) = library.models()
+    assert (model.files, model.status, model.downloaded) == (files, "ready", False)
+    assert [calibration.mode for calibration in model.calibrations] == ["exact"]
+    library.delete(files)
+    assert library.models() == [] and not Path(files.prepared).exists()
+    assert {path.name for path in folder.iterdir()} == set(FILES)
+
+
+def test_deleting_a_download_removes_it_and_nothing_else(library, stub_hub):
+    files = downloads.pull(library, "acme/tiny", lambda *_: None)
+    calibrate(files)
+    write_model(library.models_folder / "mine")
+    library.delete(files)
+    assert [model.files.name for model in library.models()] == ["mine"]
+    assert not Path(files.checkpoint).exists() and not Path(files.prepared).exists()
+
+
+def test_folders_with_one_name_are_prepared_apart(library, tmp_path):
+    first, second = (library.resolve(str(write_model(tmp_path / drive / "model"))) for drive in "de")
+    assert first.prepared != second.prepared
+
+
+def test_a_link_to_an_unplugged_drive_leaves_the_rest_of_the_list_alone(library, tmp_path):
+    elsewhere = write_model(tmp_path / "elsewhere")
+    link(library, "linked", elsewhere)
+    link(library, "unplugged", tmp_path / "usb" / "model")
+    write_model(library.models_folder / "plain")
+    assert library.resolve(str(elsewhere)) == library.resolve("linked")
+    listed = [(model.files.name, model.status) for model in library.models()]
+    assert listed == [("linked", "ready"), ("plain", "ready"), ("unplugged", "unavailable")]
+    with pytest.raises(UserError, match=r"connect the drive that holds .*usb"):
+        library.resolve("unplugged")
+
+    library.delete(library.resolve("linked"))
+    assert [model.files.name for model in library.models()] == ["plain", "unplugged"]
+    assert (elsewhere / "model.safetensors").exists()
+
+
+def test_an_absent_shard_is_named(library, tmp_path):
+    index = json.dumps({"weight_map": {"a": "one.safetensors", "b": "two.safetensors"}}).encode()
+    files = {"config.json": b"{}", "model.safetensors.index.json": index, "one.safetensors": b"1"}
+    with pytest.raises(UserError, match=r"lacks two\.safetensors"):
+        library.resolve(str(write_model(tmp_path / "sharded", files)))
+
+
+def test_a_file_in_place_of_its_folder_is_explained(library, tmp_path):
+    with pytest.raises(UserError, match="give the folder that holds the model"):
+        library.resolve(str(write_model(tmp_path / "model") / "model.safetensors"))
+
+
+def test_a_cached_model_is_used_where_it_lies_and_never_deleted(library, stub_hub):
+    snapshot = write_cached()
+    files = downloads.pull(library, "Acme/Tiny", lambda *_: None)
+    assert (files.name, Path(files.checkpoint)) == ("acme/tiny", snapshot)
+    assert not stub_hub.requests
+    assert [(model.files, model.downloaded) for model in library.models()] == [(files, False)]
+    library.delete(files)
+    assert library.models() == [] and (snapshot / "model.safetensors").exists()
+
+
+def test_the_cache_is_found_under_hf_home(library, tmp_path, monkeypatch):
+    monkeypatch.delenv("HF_HUB_CACHE")
+    monkeypatch.setenv("HF_HOME", str(tmp_path))
+    snapshot = write_cached(cache=tmp_path / "hub")
+    assert Path(library.resolve("acme/tiny").checkpoint) == snapshot
+
+
+@pytest.mark.parametrize("absent", FILES)
+def test_a_partly_cached_model_is_downloaded(library, absent):
+    write_cached({name: content for name, content in FILES.items() if name != absent})
+    with pytest.raises(NotDownloadedError):
+        library.resolve("acme/tiny")
+
+
+def test_a_model_cached_without_its_chat_template_is_downloaded(library):
+    snapshot = write_cached()
+    listing = json.dumps({"files": {name: {} for name in (*FILES, "chat_template.jinja")}}).encode()
+    write_model(snapshot.parent.parent / "trees", {f"{snapshot.name}.json": listing})
+    with pytest.raises(NotDownloadedError):
+        library.resolve("acme/tiny")
+
+
+def test_a_newer_cached_revision_is_prepared_anew(library):
+    older = write_cached()
+    before = library.resolve("acme/tiny")
+    write_cached(revision="b" * 40)
+    assert library.resolve("acme/tiny").prepared != before.prepared
+    shutil.rmtree(older)
+    listed = {model.files.name: model.status for model in library.models()}
+    assert listed == {"acme/tiny": "ready", str(older): "unavailable"}

@@ -1,0 +1,40 @@
+"""Keeps every test away from the user's models, chats and screen. Must import on a machine without Qt."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+# The Hub's client reads its settings once, here, and so goes on using the real cache that `_isolate` hides.
+from huggingface_hub import constants
+
+SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+os.environ["QT_QPA_PLATFORM"] = "offscreen"
+
+
+def _isolate(folder: Path) -> Iterator[None]:
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FROSTFIRE_HOME", str(folder / "home"))
+        patch.setenv("HF_HUB_CACHE", str(folder / "hub-cache"))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated_session(tmp_path_factory):
+    yield from _isolate(tmp_path_factory.mktemp("session"))
+
+
+@pytest.fixture(autouse=True)
+def isolated_test(tmp_path_factory):
+    yield from _isolate(tmp_path_factory.mktemp("模型 тест é"))
+
+
+@pytest.fixture(scope="session")
+def small_checkpoint() -> Path:
+    """A real instruction-tuned model, downloaded once per machine."""
+    from huggingface_hub import snapshot_download
+
+    patterns = ["*.json", "*.txt", "model.safetensors"]
+    return Path(snapshot_download(SMALL_MODEL, allow_patterns=patterns, cache_dir=constants.HF_HUB_CACHE))

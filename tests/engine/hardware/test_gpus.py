@@ -1,0 +1,114 @@
+from dataclasses import dataclass, field
+from types import SimpleNamespace
+
+import pynvml
+import pytest
+
+from frostfire_app.cli import reports
+from frostfire_engine import hardware
+
+GIB = 2**30
+
+
+@dataclass
+class Card:
+    name: str = "NVIDIA GeForce RTX 3060"
+    gib: int = 12
+    capability: tuple[int, int] = (8, 6)
+    celsius: int = 55
+    errors: dict[str, int] = field(default_factory=dict)  # by query
+
+
+QUERIES = {
+    "Name": lambda card: card.name,
+    "UUID": lambda card: f"GPU-{card.gib}",
+    "MemoryInfo": lambda card: SimpleNamespace(total=card.gib * GIB, free=(card.gib - 1) * GIB, used=GIB),
+    "CudaComputeCapability": lambda card: card.capability,
+    "UtilizationRates": lambda card: SimpleNamespace(gpu=40),
+    "PowerUsage": lambda card: 120_500,
+    "Temperature": lambda card: card.celsius,
+}
+
+
+def fail(code):
+    raise pynvml.NVMLError(code)
+
+
+@pytest.fixture
+def cards(monkeypatch):
+    """The cards that NVML shows, in its order."""
+    cards = []
+
+    def by_uuid(uuid):
+        return next((card for card in cards if QUERIES["UUID"](card) == uuid), None) or fail(
+            pynvml.NVML_ERROR_NOT_FOUND
+        )
+
+    def query(name):
+        return lambda card, *_: fail(card.errors[name]) if name in card.errors else QUERIES[name](card)
+
+    functions = {
+        "Init": lambda: None,
+        "Shutdown": lambda: None,
+        "SystemGetDriverVersion": lambda: "580.65",
+        "DeviceGetCount": cards.__len__,
+        "DeviceGetHandleByIndex": cards.__getitem__,
+        "DeviceGetHandleByUUID": by_uuid,
+    } | {f"DeviceGet{name}": query(name) for name in QUERIES}
+    for name, function in functions.items():
+        monkeypatch.setattr(pynvml, f"nvml{name}", function)
+    return cards
+
+
+def test_a_card_is_described(cards):
+    cards.append(Card())
+    machine = hardware.describe()
+    assert machine.gpus == (hardware.Gpu(0, "GPU-12", "NVIDIA GeForce RTX 3060", 12 * GIB, 11 * GIB, (8, 6), True),)
+    assert (machine.driver_version, machine.gpu_problem) == ("580.65", None)
+    assert "RTX 3060; 12.0 GiB, 11.0 GiB free; compute capability 8.6; int8 tensor" in reports.hardware(machine)
+
+
+@pytest.mark.parametrize(
+    ("name", "capability", "expected"),
+    [("GTX 1080 Ti", (6, 1), False), ("GTX 1660 SUPER", (7, 5), False), ("RTX 2060", (7, 5), True)],
+)
+def test_int8_tensor_cores_begin_with_turings_rtx_cards(cards, name, capability, expected):
+    cards.append(Card(f"NVIDIA GeForce {name}", capability=capability))
+    assert hardware.describe().gpus[0].has_int8_tensor_cores is expected
+
+
+def test_having_no_driver_is_no_problem(monkeypatch):
+    monkeypatch.setattr(pynvml, "nvmlInit", lambda: fail(pynvml.NVML_ERROR_LIBRARY_NOT_FOUND))
+    machine = hardware.describe()
+    assert (machine.gpus, machine.gpu_problem) == ((), None)
+    assert machine.cores >= 1 and machine.ram_bytes >= machine.available_ram_bytes > 0
+
+
+def test_a_version_mismatch_gives_the_cause_a_reboot_and_the_cpu(monkeypatch):
+    monkeypatch.setattr(pynvml, "nvmlInit", lambda: fail(pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH))
+    machine = hardware.describe()
+    assert machine.gpus == () and machine.gpu_problem in reports.hardware(machine)
+    assert all(words in machine.gpu_problem for words in ("different versions", "reboot", "running on the CPU"))
+
+
+def test_an_unsupported_reading_is_unavailable_and_the_others_keep_updating(cards):
+    cards.append(Card(errors={"PowerUsage": pynvml.NVML_ERROR_NOT_SUPPORTED}))
+    (gpu,) = hardware.describe().gpus
+    assert hardware.read_gpu(gpu.uuid) == hardware.GpuReading(GIB, 12 * GIB, 40, 55, power_watts=None)
+    cards[0].celsius = 70
+    assert hardware.read_gpu(gpu.uuid).temperature_celsius == 70
+
+
+def test_readings_follow_the_card_however_the_cards_are_numbered(cards):
+    cards += [Card(gib=6), Card(gib=24)]
+    picked = hardware.describe().gpus[1]
+    cards.reverse()
+    assert hardware.read_gpu(picked.uuid).total_bytes == 24 * GIB
+
+
+def test_a_lost_card_leaves_the_other_its_number(cards):
+    cards += [Card(gib=6, errors={"Name": pynvml.NVML_ERROR_GPU_IS_LOST}), Card(gib=24)]
+    machine = hardware.describe()
+    assert [gpu.index for gpu in machine.gpus] == [1] and "card 0 does not answer" in machine.gpu_problem
+    cards.clear()
+    assert hardware.read_gpu("GPU-24") == hardware.GpuReading()

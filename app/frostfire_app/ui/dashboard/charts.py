@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from PySide6.QtCore import QPointF, QRectF, Qt
-from PySide6.QtGui import QColor, QLinearGradient, QPainter, QPainterPath, QPaintEvent, QPen, QPolygonF
+from PySide6.QtGui import QBrush, QColor, QLinearGradient, QPainter, QPainterPath, QPaintEvent, QPen, QPolygonF
 from PySide6.QtWidgets import QSizePolicy, QWidget
 
 from frostfire_app.ui import theme
@@ -44,19 +44,21 @@ class LineChart(QWidget):
     def paintEvent(self, event: QPaintEvent) -> None:
         area = QRectF(self.rect()).adjusted(0, 18.5, -5, -3.5)
         top = axis_top(max((max(values) for values in self.series.values()), default=0))
+        highest_first = sorted(self.series, key=lambda colour: -sum(self.series[colour]))
+        lines = {colour: _points(self.series[colour], top, area) for colour in highest_first}
         with QPainter(self) as painter:
             painter.setRenderHint(QPainter.RenderHint.Antialiasing)
             if not self.series:
                 painter.setPen(_colour("muted"))
                 painter.drawText(area, Qt.AlignmentFlag.AlignCenter | Qt.TextFlag.TextWordWrap, self._when_empty)
+            for colour, points in lines.items():
+                _fill_below(painter, points, area, colour)
             for share in (0, 0.5, 1) if self.series else (0,):
                 y = round(area.bottom() - share * area.height()) + 0.5
                 painter.setPen(_colour("border"))
                 painter.drawLine(QPointF(area.left(), y), QPointF(area.right(), y))
-            for colour, values in self.series.items():
-                step = area.width() / (max(len(values), FEWEST_POINTS) - 1)
-                heights = (area.bottom() - value / top * area.height() for value in values)
-                _draw_line(painter, [QPointF(index * step, y) for index, y in enumerate(heights)], area, colour)
+            for colour, points in lines.items():
+                _draw_line(painter, points, colour)
             font = painter.font()
             font.setPointSizeF(8)
             painter.setFont(font)
@@ -65,13 +67,23 @@ class LineChart(QWidget):
                 painter.drawText(QPointF(0, area.bottom() - share * area.height() - 4), self._write(share * top))
 
 
-def _draw_line(painter: QPainter, points: list[QPointF], area: QRectF, colour: str) -> None:
+def _points(values: Sequence[float], top: float, area: QRectF) -> list[QPointF]:
+    step = area.width() / (max(len(values), FEWEST_POINTS) - 1)
+    return [QPointF(index * step, area.bottom() - value / top * area.height()) for index, value in enumerate(values)]
+
+
+def _fill_below(painter: QPainter, points: list[QPointF], area: QRectF, colour: str) -> None:
+    """It covers any earlier fill, since orange under blue makes grey."""
     fade = QLinearGradient(area.topLeft(), area.bottomLeft())
     fade.setColorAt(0, _colour(colour, 80))
     fade.setColorAt(1, _colour(colour, 8))
     painter.setPen(Qt.PenStyle.NoPen)
-    painter.setBrush(fade)
-    painter.drawPolygon(QPolygonF([area.bottomLeft(), *points, QPointF(points[-1].x(), area.bottom())]))
+    for brush in (QBrush(_colour("card")), QBrush(fade)):
+        painter.setBrush(brush)
+        painter.drawPolygon(QPolygonF([area.bottomLeft(), *points, QPointF(points[-1].x(), area.bottom())]))
+
+
+def _draw_line(painter: QPainter, points: list[QPointF], colour: str) -> None:
     painter.setPen(QPen(_colour(colour), 2, j=Qt.PenJoinStyle.RoundJoin))
     painter.drawPolyline(QPolygonF(points))
     painter.setBrush(_colour(colour))

@@ -103,7 +103,7 @@ class ModelCard(Frame):
     def _confirm_delete(self) -> None:
         model = self._model
         freed = format_size(model.prepared_bytes + model.size_bytes * model.downloaded)
-        kept = "Your chats stay." if model.downloaded else "Your own model folder and your chats stay."
+        kept = "Your chats stay." if model.downloaded else "The model's own folder and your chats stay."
         self._question_text.setText(f"Delete this model? That frees {freed}. {kept}")
         self._question.show()
         self._keep.setFocus()

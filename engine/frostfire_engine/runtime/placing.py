@@ -1,8 +1,6 @@
 """Choosing the card and the budget, placing a model, and opening the executor that runs it."""
 
 import math
-import sys
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 
@@ -13,18 +11,17 @@ from frostfire_engine.errors import UserError
 from frostfire_engine.families.architecture import Architecture
 from frostfire_engine.hardware import gpus
 from frostfire_engine.kernels.cpu.device import CpuDevice
-from frostfire_engine.kernels.cuda.footprint import Ledger, Room
-from frostfire_engine.kernels.cuda.interface import Card
+from frostfire_engine.kernels.cuda.footprint import Room
 from frostfire_engine.kernels.operations import Step
 from frostfire_engine.plan.estimate import estimated_needs, left_to_cpu
 from frostfire_engine.plan.needs import needs_of, neurons_of, room_for
 from frostfire_engine.plan.placement import Needs, Placement, solve
+from frostfire_engine.progress import Notify
 from frostfire_engine.protocol import Options
 from frostfire_engine.runtime.executor import Executor, SingleDevice
 from frostfire_engine.runtime.split import crossover
-from frostfire_engine.runtime.split.emulated import EmulatedCard
-from frostfire_engine.runtime.split.executor import SplitExecutor
-from frostfire_engine.runtime.split.schedule import CardWork, Schedule, schedule
+from frostfire_engine.runtime.split.backends import STAND_IN, choose_backend
+from frostfire_engine.runtime.split.executor import open_split
 from frostfire_engine.store.store import Store
 
 VERSION = 1
@@ -32,9 +29,6 @@ GIB = 1 << 30
 CPU_CAPACITY = 256
 RESERVE_BYTES = 768 << 20  # for CUDA's own context and graphs, and for the desktop to grow
 NOTABLE_CACHE_SHARE = 0.05  # of the budget
-STAND_IN = gpus.Gpu(-1, "emulated", "Emulated RTX 3060", 12 * GIB, 12 * GIB, (8, 6), has_int8_tensor_cores=True)
-
-Notify = Callable[[str], None]
 
 
 @dataclass(frozen=True)
@@ -93,7 +87,7 @@ def place(store: Store, step: Step, options: Options) -> Placement:
     room = room_for(step, budget_bytes(gpu, options.vram_gib))
     placement = solve(_needs(store, step, room), room.total_bytes, options.split)
     record = PlacementRecord(gpu.name if gpu else None, room.total_bytes, step.caches[0].context, placement)
-    with suppress(PermissionError):  # the record only informs, so a read-only store still loads
+    with suppress(OSError):  # the record only informs, so a read-only store still loads
         records.save(store.folder / "placement.json", record, VERSION)
     return placement
 
@@ -111,54 +105,36 @@ def cpu_weight_bytes(
 def open_executor(store: Store, step: Step, options: Options, notify: Notify) -> Placed:
     gpu = choose_gpu(options, notify)
     budget = budget_bytes(gpu, options.vram_gib)
-    if gpu is not None:
-        room = room_for(step, budget)
-        needs = _needs(store, step, room)
-        placement = solve(needs, budget, options.split)
-        if not placement.uses_card:
-            notify(f"Nothing of this model fits {budget / GIB:.2f} GiB of graphics memory, so it runs on the CPU.")
-        elif _is_usable(gpu, notify):
-            _mention_cache(needs, placement, step, budget, notify)
-            executor = open_split(step, placement, room, gpu, options.threads)
-            if placement.streams and gpu is not STAND_IN:
-                with ExitStack() as on_failure:
-                    on_failure.callback(executor.close)
-                    hardware = f"{gpu.uuid}, threads: {options.threads}"
-                    crossover.settle(executor, step, placement, store.folder / "crossover.json", hardware)
-                    on_failure.pop_all()
-            return Placed(executor, gpu.name, gpu is STAND_IN, placement.hot_neurons, placement.cold_neurons)
+    if gpu and (placed := _open_on_card(store, step, options, gpu, budget, notify)):
+        return placed
     neurons = sum(neurons_of(layer).gate.rows for layer in step.layers)
     return Placed(SingleDevice(step, CpuDevice(CPU_CAPACITY, options.threads)), None, False, 0, neurons)
 
 
-def open_split(step: Step, placement: Placement, room: Room, gpu: gpus.Gpu, threads: int | None) -> SplitExecutor:
-    room = room if placement.streams else replace(room, slot_bytes=0)
-    order = schedule(step, placement, room.slot_bytes)
+def _open_on_card(
+    store: Store, step: Step, options: Options, gpu: gpus.Gpu, budget: int, notify: Notify
+) -> Placed | None:
+    room = room_for(step, budget)
+    needs = _needs(store, step, room)
+    placement = solve(needs, budget, options.split)
+    if placement.uses_card:
+        backend = choose_backend(gpu, store.folder / "cuda", options.threads, notify)
+        if backend is None:
+            return None
+        needs = backend.adjust(needs, step, room.capacity)
+        placement = solve(needs, budget, options.split)
+    if not placement.uses_card:
+        notify(f"Nothing of this model fits {budget / GIB:.2f} GiB of graphics memory, so it runs on the CPU.")
+        return None
+    _mention_cache(needs, placement, step, budget, notify)
     with ExitStack() as on_failure:
-        card = open_card(gpu, _fitted(room, order), threads)
-        on_failure.callback(card.close)
-        cpu = CpuDevice(room.capacity, threads)
-        on_failure.callback(cpu.close)
-        executor = SplitExecutor(step, placement, order, card, cpu)
+        executor = open_split(step, placement, room, backend.open, options.threads)
+        on_failure.callback(executor.close)
+        if placement.streams and gpu is not STAND_IN:
+            hardware = f"{gpu.uuid}, threads: {options.threads}"
+            crossover.settle(executor, step, placement, store.folder / "crossover.json", hardware)
         on_failure.pop_all()
-    return executor
-
-
-def open_card(gpu: gpus.Gpu, room: Room, threads: int | None) -> Card:
-    if gpu is STAND_IN:
-        return EmulatedCard(room, CpuDevice(room.capacity, threads))
-    from frostfire_engine.kernels.cuda.card import CudaCard
-
-    return CudaCard(gpu, room)
-
-
-def _fitted(room: Room, order: Schedule) -> Room:
-    """The room cut down to what the schedule takes, so that a small model leaves the rest of the card free."""
-    ledger = Ledger(replace(room, total_bytes=sys.maxsize))
-    for stage in order.stages:
-        for command in stage.commands if isinstance(stage, CardWork) else ():
-            ledger.admit(command)
-    return replace(room, total_bytes=min(room.total_bytes, ledger.used_bytes))
+    return Placed(executor, gpu.name, gpu is STAND_IN, placement.hot_neurons, placement.cold_neurons)
 
 
 def _needs(store: Store, step: Step, room: Room) -> Needs:
@@ -166,18 +142,6 @@ def _needs(store: Store, step: Step, room: Room) -> Needs:
     if any(impact.shape != (neurons_of(layer).gate.rows,) for impact, layer in zip(impacts, step.layers, strict=True)):
         raise store.damaged()
     return needs_of(step, impacts, room)
-
-
-def _is_usable(gpu: gpus.Gpu, notify: Notify) -> bool:
-    if gpu is STAND_IN:
-        return True
-    from frostfire_engine.selftest.first_use import objection
-
-    if problem := objection(gpu):
-        notify(problem)
-    elif not gpu.has_int8_tensor_cores:
-        notify(f"The {gpu.name} has no int8 tensor cores, so it reads prompts more slowly than newer cards.")
-    return problem is None
 
 
 def _mention_cache(needs: Needs, placement: Placement, step: Step, budget: int, notify: Notify) -> None:

@@ -1,6 +1,7 @@
 """Stores filled directly with random weights, to test and time the kernels without a checkpoint."""
 
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -41,11 +42,13 @@ def random_matrix(random: np.random.Generator, rows: int, width: int, bits: int,
 
 
 def random_store(folder: Path, model: Architecture, bits: int, seed: int = 0) -> Store:
+    """Matrices longer than BLOCK_ROWS repeat one block, so that a large store is made as fast as it is written."""
     random = np.random.default_rng(seed)
+    whole_block = cache(lambda width: random_matrix(random, BLOCK_ROWS, width, bits))
 
     def blocks(rows: int, width: int) -> Iterator[Matrix]:
         for start in range(0, rows, BLOCK_ROWS):
-            yield random_matrix(random, min(BLOCK_ROWS, rows - start), width, bits)
+            yield whole_block(width)[: rows - start] if rows > BLOCK_ROWS else random_matrix(random, rows, width, bits)
 
     gains = dict.fromkeys(("attention_gain", "neurons_gain", "merge_gain"), model.hidden)
     gains |= {"output_gain": model.heads * model.head_size, "query_norm": model.head_size, "key_norm": model.head_size}

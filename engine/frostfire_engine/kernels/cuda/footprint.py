@@ -1,20 +1,19 @@
 """The VRAM that operations take. The planner, the real card and the stand-in all count with this."""
 
-from collections.abc import Hashable
-from dataclasses import dataclass, fields
+import sys
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
 from frostfire_engine.errors import GpuError
 from frostfire_engine.kernels import operations as ops
 from frostfire_engine.kernels.cuda.interface import Command, Fetch, Send, Streamed
+from frostfire_engine.kernels.cuda.shapes import MAX_SPLITS, NEURON_CHUNK, SHARED_ROW
 from frostfire_engine.store.rows import GROUP, Matrix, padded
 
 ALIGNMENT = 256
 RING_SLOTS = 3  # one being filled, one crossing the bus, one being computed
-SHARED_ROW = 8192  # the widest row that is rotated in shared memory
-NEURON_CHUNK = 256  # the down rows that one block sums when decoding
-MAX_SPLITS = 32  # the blocks that share one head's positions when decoding
 
 
 @dataclass(frozen=True)
@@ -100,6 +99,13 @@ def lay_out(sizes: dict[str, int], start: int) -> dict[str, int]:
     return addresses
 
 
+def views(operation: ops.Operation, memory: np.ndarray) -> dict[str, np.ndarray]:
+    """Arrays shaped like the operation's weights, laid out in the bytes of `memory`."""
+    arrays = weights(operation)
+    offsets = lay_out({name: array.nbytes for name, array in arrays.items()}, 0)
+    return {name: np.ndarray(array.shape, array.dtype, memory, offsets[name]) for name, array in arrays.items()}
+
+
 class Ledger:
     """Hands out one block of VRAM, and never more than it holds."""
 
@@ -139,3 +145,17 @@ class Ledger:
             return False
         self.weights[operation] = {name: self.take(array.nbytes) for name, array in weights(operation).items()}
         return True
+
+
+def fitted(room: Room, commands: Iterable[Command]) -> Room:
+    """The room cut down to what the commands take, so that a small model leaves the rest of the card free."""
+    ledger = Ledger(replace(room, total_bytes=sys.maxsize))
+    for command in commands:
+        ledger.admit(command)
+    return replace(room, total_bytes=min(room.total_bytes, ledger.used_bytes))
+
+
+def room_for_commands(commands: Sequence[Command], capacity: int) -> Room:
+    """With no ring."""
+    most = max(scratch_bytes(command, capacity) for command in commands if isinstance(command, ops.Operation))
+    return fitted(Room(capacity, most, 0, sys.maxsize), commands)

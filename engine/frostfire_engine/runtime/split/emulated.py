@@ -1,7 +1,11 @@
-"""The stand-in of `--gpu emulated`: a second device on a thread of its own, with its own copy of everything."""
+"""The stand-in of `--gpu emulated`: a second device on a thread of its own, with its own copy of everything.
 
-from collections.abc import Callable, Sequence
+The plain torch path on a real card runs the same way, with an `upload` of its own.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
@@ -9,6 +13,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from frostfire_engine.errors import GpuError, first_line
 from frostfire_engine.kernels import operations as ops
 from frostfire_engine.kernels.cuda import footprint
 from frostfire_engine.kernels.cuda.interface import Command, Fetch, Send, Streamed
@@ -16,12 +21,21 @@ from frostfire_engine.kernels.device import Device, Pass, Work
 from frostfire_engine.store.residency import release
 
 Task = Callable[[Pass], None]
+Upload = Callable[[ops.Operation], ops.Operation]
 AnyOperation = TypeVar("AnyOperation", bound=ops.Operation)
 
 
+def copy_in_ram(operation: ops.Operation) -> ops.Operation:
+    copies = footprint.views(operation, _aligned_bytes(footprint.weight_bytes(operation)))
+    for name, array in footprint.weights(operation).items():
+        copies[name][...] = array
+        release(array)
+    return _with_weights(operation, copies)
+
+
 class EmulatedCard:
-    def __init__(self, room: footprint.Room, device: Device) -> None:
-        self._ledger, self._device = footprint.Ledger(room), device
+    def __init__(self, room: footprint.Room, device: Device, upload: Upload = copy_in_ram) -> None:
+        self._ledger, self._device, self._upload = footprint.Ledger(room), device, upload
         self._stream = ThreadPoolExecutor(1, "emulated card")
         self._fault: Exception | None = None
         self._mark: Future[None] | None = None
@@ -85,8 +99,9 @@ class EmulatedCard:
 
     def _run(self, program: list[Task], trip: Pass) -> None:
         try:
-            for task in () if self._fault else program:
-                task(trip)
+            with _as_gpu_error():
+                for task in () if self._fault else program:
+                    task(trip)
         except Exception as error:  # as on a card, a fault stays, and shows at the next wait
             self._fault = error
 
@@ -95,11 +110,8 @@ class EmulatedCard:
         if not isinstance(command, ops.Operation):
             return command
         if is_new:
-            copies = _views(command, _aligned_bytes(footprint.weight_bytes(command)))
-            for name, array in footprint.weights(command).items():
-                copies[name][...] = array
-                release(array)
-            self._resident[command] = _with_weights(command, copies)
+            with _as_gpu_error():
+                self._resident[command] = self._upload(command)
         return self._resident[command]
 
     def _copying_task(self, command: Send | Fetch | Streamed) -> Task:
@@ -112,7 +124,7 @@ class EmulatedCard:
 
     def _streaming_task(self, piece: ops.Neurons, accumulate: bool) -> Task:
         device, rows = self._device, footprint.weights(piece)
-        slot = {name: view for name, view in _views(piece, self._slot).items() if name != "neurons"}
+        slot = {name: view for name, view in footprint.views(piece, self._slot).items() if name != "neurons"}
         program = device.compile([_with_weights(piece, slot)])
 
         def stream(trip: Pass) -> None:
@@ -126,16 +138,19 @@ class EmulatedCard:
         return stream
 
 
+@contextmanager
+def _as_gpu_error() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:  # how torch reports CUDA's failures
+        raise GpuError(
+            f"The graphics card failed ({first_line(error)}): restart Frostfire, or go on with the CPU."
+        ) from error
+
+
 def _aligned_bytes(size: int) -> np.ndarray:
     memory = np.empty(size + footprint.ALIGNMENT, np.uint8)
     return memory[-memory.ctypes.data % footprint.ALIGNMENT :][:size]
-
-
-def _views(operation: ops.Operation, memory: np.ndarray) -> dict[str, np.ndarray]:
-    """Arrays shaped like the operation's weights, laid out in `memory`."""
-    arrays = footprint.weights(operation)
-    offsets = footprint.lay_out({name: array.nbytes for name, array in arrays.items()}, 0)
-    return {name: np.ndarray(array.shape, array.dtype, memory, offsets[name]) for name, array in arrays.items()}
 
 
 def _with_weights(operation: AnyOperation, arrays: dict[str, np.ndarray]) -> AnyOperation:

@@ -1,28 +1,32 @@
 """A step on a card and the CPU at once. The calling thread launches the card's work, then computes the CPU's."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from frostfire_engine.kernels.cpu.device import CpuDevice
+from frostfire_engine.kernels.cuda.footprint import Room, fitted
 from frostfire_engine.kernels.cuda.interface import Card
 from frostfire_engine.kernels.device import Device, Pass, Work
 from frostfire_engine.kernels.operations import Cache, Step
 from frostfire_engine.plan.placement import Placement
 from frostfire_engine.runtime.executor import SavedCache
-from frostfire_engine.runtime.split.schedule import CardWork, CpuWork, LayerDone, Schedule, Stage
+from frostfire_engine.runtime.split.schedule import CardWork, CpuWork, LayerDone, Schedule, Stage, schedule
 
 DEFAULT_CROSSOVER = 64
 
 
 class SplitExecutor:
-    def __init__(self, step: Step, placement: Placement, schedule: Schedule, card: Card, cpu: Device) -> None:
+    def __init__(self, step: Step, placement: Placement, order: Schedule, card: Card, cpu: Device) -> None:
         self.capacity = cpu.capacity
         self.crossover = DEFAULT_CROSSOVER  # prompt passes of this many tokens or more stream their cold neurons
-        self._step, self._placement, self._schedule = step, placement, schedule
+        self._step, self._placement, self._schedule = step, placement, order
         self._card, self._cpu = card, cpu
         self._programs: dict[Stage, Any] = {}
-        for stage in dict.fromkeys(schedule.stages):
+        for stage in dict.fromkeys(order.stages):
             if isinstance(stage, CardWork):
                 self._programs[stage] = card.compile(stage.commands)
             elif isinstance(stage, CpuWork) and stage.operations:
@@ -88,3 +92,19 @@ class SplitExecutor:
                         card.pinned(buffer)[: trip.tokens] = cpu.read(buffer, trip.tokens)
                 case LayerDone(number):
                     after_layer(number)
+
+
+def open_split(
+    step: Step, placement: Placement, room: Room, open_card: Callable[[Room], Card], threads: int | None
+) -> SplitExecutor:
+    room = room if placement.streams else replace(room, slot_bytes=0)
+    order = schedule(step, placement, room.slot_bytes)
+    commands = [command for stage in order.stages if isinstance(stage, CardWork) for command in stage.commands]
+    with ExitStack() as on_failure:
+        card = open_card(fitted(room, commands))
+        on_failure.callback(card.close)
+        cpu = CpuDevice(room.capacity, threads)
+        on_failure.callback(cpu.close)
+        executor = SplitExecutor(step, placement, order, card, cpu)
+        on_failure.pop_all()
+    return executor

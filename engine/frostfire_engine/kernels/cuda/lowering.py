@@ -1,0 +1,195 @@
+"""From operations to kernel launches. Each kernel's grid is described where `source/` defines it."""
+
+import ctypes
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from frostfire_engine.kernels import operations as ops
+from frostfire_engine.kernels.cuda import footprint, shapes
+from frostfire_engine.kernels.cuda.arguments import pack
+from frostfire_engine.kernels.cuda.shapes import DOT_ROWS, QUERIES, TILE_THREADS, TILE_TOKENS, WARP
+from frostfire_engine.kernels.device import Pass
+from frostfire_engine.store.rows import GROUP, Matrix
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: str
+    grid: tuple[int, ...]
+    threads: int
+    arguments: ctypes.Structure
+
+
+def launches(
+    operation: ops.Operation, weights: Mapping[str, int], ledger: footprint.Ledger, trip: Pass, accumulate: bool = False
+) -> Iterator[Launch]:
+    """`weights` are addresses by field. With `accumulate`, neurons add to their target. The position is not used."""
+    areas = {**weights, **footprint.lay_out(footprint.scratch(operation, ledger.room.capacity), ledger.scratch)}
+    lowering = _Lowering(areas, ledger, trip)
+    match operation:
+        case ops.Encode():
+            return lowering.encode(operation)
+        case ops.Project():
+            return lowering.project(operation)
+        case ops.Rotary():
+            return lowering.rotary(operation)
+        case ops.Attend():
+            return lowering.attend(operation)
+        case ops.Route():
+            return lowering.route(operation)
+        case ops.Neurons():
+            return lowering.neurons(operation, accumulate)
+        case ops.Merge():
+            return lowering.merge(operation)
+
+
+def _blocks(count: int, size: int) -> int:
+    return -(-count // size)
+
+
+class _Lowering:
+    def __init__(self, areas: Mapping[str, int], ledger: footprint.Ledger, trip: Pass) -> None:
+        self._areas, self._ledger, self._at = areas, ledger, ledger.address
+        self._tokens, self._prompt = trip.tokens, trip.prompt
+
+    def encode(self, op: ops.Encode) -> Iterator[Launch]:
+        arguments = pack(
+            "Encode",
+            **self._named("gain", "spill"),
+            trip=self._ledger.trip,
+            source=self._at(op.source),
+            target=self._at(op.target),
+            source_width=op.source.width,
+            width=op.target.width,
+            epsilon=-1 if op.epsilon is None else op.epsilon,
+        )
+        yield Launch("encode", (self._tokens,), shapes.ROW_THREADS, arguments)
+
+    def merge(self, op: ops.Merge) -> Iterator[Launch]:
+        arguments = pack(
+            "Merge",
+            **self._named("gain", "bias", "spill"),
+            **dict(zip(("first", "second"), map(self._at, op.parts), strict=False)),
+            target=self._at(op.target),
+            target_width=op.target.width,
+            width=op.parts[0].width,
+        )
+        yield Launch("merge", (self._tokens,), shapes.ROW_THREADS, arguments)
+
+    def project(self, op: ops.Project) -> Iterator[Launch]:
+        arguments = pack(
+            "Project",
+            counters=self._ledger.counters,
+            source=self._at(op.source),
+            target=self._at(op.target),
+            matrix=self._matrix("matrix", op.matrix),
+            tokens=self._tokens,
+            accumulate=op.accumulate,
+        )
+        if self._prompt:
+            grid = _blocks(self._tokens, TILE_TOKENS), _blocks(op.matrix.rows, GROUP)
+            yield Launch("project_prompt", grid, TILE_THREADS, arguments)
+        else:
+            yield Launch("project", (_blocks(op.matrix.rows, DOT_ROWS),), DOT_ROWS * WARP, arguments)
+
+    def rotary(self, op: ops.Rotary) -> Iterator[Launch]:
+        heads = op.query.width // op.cache.head_size
+        arguments = pack(
+            "Rotary",
+            **self._named("query_gain", "key_gain"),
+            **{name: self._at(getattr(op, name)) for name in ("query", "key", "value", "angles")},
+            trip=self._ledger.trip,
+            cache=self._cache(op.cache),
+            heads=heads,
+            epsilon=op.epsilon,
+        )
+        yield Launch("rotary", (heads + 2 * op.cache.heads, self._tokens), WARP, arguments)
+
+    def attend(self, op: ops.Attend) -> Iterator[Launch]:
+        cache, threads, window = op.cache, QUERIES * WARP, min(op.window, op.cache.context)
+        heads, splits = (
+            op.query.width // cache.head_size,
+            min(_blocks(window or cache.context, threads), shapes.MAX_SPLITS),
+        )
+        arguments = pack(
+            "Attend",
+            **self._named("parts"),
+            trip=self._ledger.trip,
+            counters=self._ledger.counters,
+            query=self._at(op.query),
+            target=self._at(op.target),
+            cache=self._cache(cache),
+            heads=heads,
+            tokens=self._tokens,
+            window=window,
+            splits=splits,
+            scale=op.scale,
+        )
+        if self._prompt:
+            yield Launch("attend_prompt", (heads, _blocks(self._tokens, QUERIES)), threads, arguments)
+        else:
+            runs = cache.heads * _blocks(heads // cache.heads, QUERIES)
+            yield Launch("attend_split", (runs, splits, self._tokens), threads, arguments)
+            yield Launch("join_splits", (heads, self._tokens), threads, arguments)
+
+    def route(self, op: ops.Route) -> Iterator[Launch]:
+        arguments = pack(
+            "Route",
+            **self._named("router", "scores"),
+            **{name: self._at(getattr(op, name)) for name in ("source", "choices", "shares")},
+            counters=self._ledger.counters,
+            width=op.source.width,
+            experts=len(op.router),
+            slots=op.choices.width,
+            epsilon=op.epsilon,
+        )
+        yield Launch("score_experts", (len(op.router), self._tokens), GROUP, arguments)
+        yield Launch("choose_experts", (self._tokens,), GROUP, arguments)
+
+    def neurons(self, op: ops.Neurons, accumulate: bool) -> Iterator[Launch]:
+        routing, listed, groups = op.routing, len(op.neurons), op.target.width // GROUP
+        slots = routing.choices.width if routing else 1
+        chunks = min(listed, 1) if self._prompt else _blocks(listed, shapes.NEURON_CHUNK)
+        arguments = pack(
+            "Neurons",
+            **self._named("neurons", "firing", "planes", "steps", "members", "parts"),
+            **{name: self._matrix(name, getattr(op, name)) for name in ("gate", "up", "down")},
+            counters=self._ledger.counters,
+            source=self._at(op.source),
+            target=self._at(op.target),
+            choices=self._at(routing.choices) if routing else None,
+            shares=self._at(routing.shares) if routing else None,
+            tokens=self._tokens,
+            listed=listed,
+            chunks=chunks,
+            slots=slots,
+            first_expert=routing.first_expert if routing else 0,
+            experts=op.experts,
+            expert_size=op.expert_size,
+            relu=op.activation == "relu",
+            accumulate=accumulate,
+        )
+        if listed and self._prompt:
+            tiles, runs = _blocks(self._tokens, TILE_TOKENS), _blocks(listed, GROUP)
+            if routing:
+                yield Launch("list_members", (op.experts,), GROUP, arguments)
+            yield Launch("fire_prompt", (tiles, runs, op.experts), TILE_THREADS, arguments)
+            yield Launch("round_firing", (runs, self._tokens * slots), GROUP, arguments)
+            yield Launch("sum_down_prompt", (tiles, groups, op.experts), TILE_THREADS, arguments)
+        elif listed:
+            first_pairs = self._tokens * slots if routing else 1
+            yield Launch("fire", (_blocks(listed, DOT_ROWS), first_pairs), DOT_ROWS * WARP, arguments)
+            yield Launch("sum_down", (_blocks(groups, 2), chunks, first_pairs), shapes.NEURON_CHUNK, arguments)
+        yield Launch("collect", (groups, self._tokens), GROUP, arguments)
+
+    def _named(self, *names: str) -> dict[str, int | None]:
+        """The weights and scratch areas that go by the same name in the struct. Null where there is none."""
+        return {name: self._areas.get(name) for name in names}
+
+    def _matrix(self, field: str, matrix: Matrix) -> ctypes.Structure:
+        parts = {part: self._areas.get(f"{field}.{part}") for part in ("packed", "scales", "bias")}
+        return pack("Matrix", **parts, rows=matrix.rows, width=matrix.width, bits=matrix.bits)
+
+    def _cache(self, cache: ops.Cache) -> ctypes.Structure:
+        sizes = {name: getattr(cache, name) for name in ("heads", "head_size", "bits", "position_bytes")}
+        return pack("Cache", entries=self._at(cache), **sizes)

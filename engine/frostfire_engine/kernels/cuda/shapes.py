@@ -1,0 +1,37 @@
+"""The sizes of the kernels' blocks, which both Python and the CUDA source need."""
+
+from frostfire_engine.kernels.operations import CODES_TAIL, DECODE_TOKENS, MAX_HEAD_SIZE
+from frostfire_engine.store.rows import GROUP, LEVELS
+
+WARP = 32
+ROW_THREADS = 512  # that rotate one row
+SHARED_ROW = 8192  # the widest row that is rotated in shared memory
+DOT_ROWS = 4  # in a block when decoding, one to a warp
+NEURON_CHUNK = 256  # the down rows that one block sums when decoding
+TILE_TOKENS, TILE_THREADS = 64, 256
+QUERIES = 4  # that one block attends for
+MAX_SPLITS = 32  # the blocks that share one head's positions when decoding
+
+
+def definitions(mma_depth: int) -> list[str]:
+    """As a compiler's options. `mma_depth` is 32 from Ampere on, 16 on Turing, and 0 without tensor cores."""
+    values: dict[str, object] = {
+        "MMA_DEPTH": mma_depth,
+        "GROUP": GROUP,
+        "CODES_TAIL": CODES_TAIL,
+        "DECODE_TOKENS": DECODE_TOKENS,
+        "MAX_HEAD_SIZE": MAX_HEAD_SIZE,
+        "ROW_THREADS": ROW_THREADS,
+        "SHARED_ROW": SHARED_ROW,
+        "DOT_ROWS": DOT_ROWS,
+        "NEURON_CHUNK": NEURON_CHUNK,
+        "TILE_TOKENS": TILE_TOKENS,
+        "TILE_THREADS": TILE_THREADS,
+        "QUERIES": QUERIES,
+    }
+    for bits in (4, 5, 6):
+        magnitudes = 2 * LEVELS[bits][: 1 << bits - 1] - 127
+        values |= {
+            f"MAGNITUDES_{bits}_{n}": f"{eight:#x}ull" for n, eight in enumerate(magnitudes.view("<u8").tolist())
+        }
+    return [f"-D{name}={value}" for name, value in values.items()]

@@ -1,0 +1,13 @@
+// Every kernel, as one module. compiler.py defines the sizes that Python shares, the level tables and MMA_DEPTH.
+#define DEVICE __device__ __forceinline__
+#define KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads)
+#define UNROLL _Pragma("unroll")
+
+#ifndef HOST_SHIM
+#include "instructions.cuh"
+#endif
+#include "attention.cuh"
+#include "decoding.cuh"
+#include "prompts.cuh"
+#include "rotation.cuh"
+#include "routing.cuh"

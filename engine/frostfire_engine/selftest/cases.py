@@ -1,0 +1,116 @@
+"""Small operations with random weights that between them reach every kernel, width and awkward edge."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from frostfire_engine.kernels import operations as ops
+from frostfire_engine.kernels.cuda.shapes import SHARED_ROW
+from frostfire_engine.kernels.device import Pass
+from frostfire_engine.protocol import WIDTHS
+from frostfire_engine.store.rows import padded
+from frostfire_engine.store.synthetic import random_matrix
+
+CAPACITY = 136
+EXPERTS = 6
+DECODING = (Pass(1), Pass(ops.DECODE_TOKENS))
+BOTH_PATHS = (*DECODING, Pass(70, prompt=True))
+EXACT, ROUNDED = 1e-4, 1e-2  # where both sides round, a value may fall to the other side of a step
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    operations: tuple[ops.Operation, ...]
+    inputs: tuple[ops.Buffer, ...]
+    outputs: tuple[ops.Buffer, ...]
+    trips: tuple[Pass, ...]  # in order
+    tolerance: float  # for a token's error over its size
+
+
+def cases(seed: int = 0) -> list[Case]:
+    random = np.random.default_rng(seed)
+    return [case for make in (_rotations, _projections, _neurons, _experts, _attention) for case in make(random)]
+
+
+def random_rows(random: np.random.Generator, buffer: ops.Buffer, tokens: int) -> np.ndarray:
+    if buffer.dtype == "int32":
+        return np.argsort(random.random((tokens, EXPERTS)))[:, : buffer.width].astype(np.int32)
+    if buffer.dtype == "float32":
+        return random.standard_normal((tokens, buffer.width), np.float32)
+    rows, width = np.zeros((tokens, buffer.row_length), np.int8), buffer.width
+    rows[:, :width] = random.integers(-127, 128, (tokens, width))
+    rows[:, width : width + 4] = random.uniform(0.01, 0.02, (tokens, 1)).astype(np.float32).view(np.int8)
+    rows[:, width + 4 : width + 8] = rows[:, :width].sum(1, np.int32, keepdims=True).view(np.int8)
+    return rows
+
+
+def _gain(random: np.random.Generator, length: int) -> np.ndarray:
+    return random.uniform(0.5, 1.5, length).astype(np.float32)
+
+
+def _rotations(random: np.random.Generator) -> Iterator[Case]:
+    for width, epsilon in ((576, 1e-5), (1024, None), (SHARED_ROW + 100, 1e-5)):
+        hidden, codes = ops.Buffer("hidden", width), ops.Buffer("codes", padded(width), "int8")
+        encode = ops.Encode(hidden, codes, _gain(random, width), epsilon)
+        trips = (Pass(2), Pass(1, first_row=3))
+        yield Case(f"norm and rotation, {width} wide", (encode,), (hidden,), (codes,), trips, ROUNDED)
+        parts = tuple(ops.Buffer(name, codes.width) for name in ("hot", "cold")[: 2 if epsilon else 1])
+        merge = ops.Merge(parts, hidden, _gain(random, width), _gain(random, width) if epsilon else None)
+        yield Case(f"merge, {width} wide", (merge,), (*parts, hidden), (hidden,), (Pass(2),), EXACT)
+
+
+def _projections(random: np.random.Generator) -> Iterator[Case]:
+    for bits, rows, width in ((4, 133, 256), (5, 70, 1152), (6, 3, 640), (8, 131, 384), (8, 9, 4224)):
+        source, target = ops.Buffer("codes", width, "int8"), ops.Buffer("projected", rows)
+        project = ops.Project(source, random_matrix(random, rows, width, bits, bias=bits > 5), target, bits % 4 == 0)
+        trips = DECODING if width > 4096 else BOTH_PATHS
+        yield Case(f"matrix, {bits} bits, {width} wide", (project,), (source, target), (target,), trips, EXACT)
+
+
+def _block(
+    random: np.random.Generator,
+    bits: int,
+    rows: int,
+    width: int,
+    listed: np.ndarray,
+    routing: ops.Routing | None = None,
+) -> ops.Neurons:
+    """The three matrices may differ in width, and here they do."""
+    place = WIDTHS.index(bits)
+    down, up, gate = (random_matrix(random, rows, width, WIDTHS[place - n], bias=n > 0 and bits == 5) for n in range(3))
+    source, target = ops.Buffer("codes", width, "int8"), ops.Buffer("fired", width)
+    activation: ops.Activation = "relu" if bits == 6 else "silu"
+    return ops.Neurons(source, gate, up, down, listed.astype(np.int32), activation, target, routing)
+
+
+def _neurons(random: np.random.Generator) -> Iterator[Case]:
+    for bits, rows, listed, width in ((4, 150, 150, 128), (5, 200, 37, 256), (6, 64, 64, 384), (8, 400, 261, 128)):
+        block = _block(random, bits, rows, width, np.sort(random.permutation(rows)[:listed]))
+        name = f"neurons, {bits} bits, {listed} of {rows}"
+        yield Case(name, (block,), (block.source,), (block.target,), BOTH_PATHS, ROUNDED / 4)
+
+
+def _experts(random: np.random.Generator) -> Iterator[Case]:
+    hidden, choices, shares = ops.Buffer("hidden", 200), ops.Buffer("choices", 3, "int32"), ops.Buffer("shares", 3)
+    route = ops.Route(hidden, random.standard_normal((10, 200), np.float32) / 8, 1e-5, choices, shares)
+    yield Case("router", (route,), (hidden,), (choices, shares), (*DECODING, Pass(9, prompt=True)), EXACT)
+    block = _block(random, 8, 3 * 40, 128, np.arange(40), ops.Routing(choices, shares, 40, first_expert=2))
+    trips = (*DECODING, Pass(CAPACITY, prompt=True))
+    yield Case("experts", (block,), (block.source, choices, shares), (block.target,), trips, ROUNDED / 4)
+
+
+def _attention(random: np.random.Generator) -> Iterator[Case]:
+    short = (Pass(1), Pass(21, 1, prompt=True), Pass(ops.DECODE_TOKENS, 22))
+    long = (Pass(127, prompt=True), Pass(3, 127), Pass(6, 130, prompt=True))
+    shapes = ((16, 1, 2, 64, 0, long), (8, 2, 5, 80, 9, short), (16, 2, 1, 256, 0, short))
+    for layer, (bits, heads, group, size, window, trips) in enumerate(shapes):
+        cache, angles = ops.Cache(layer, heads, size, 300, bits), ops.Buffer("angles", size)
+        query, target = (ops.Buffer(name, heads * group * size) for name in ("query", "attended"))
+        key, value = (ops.Buffer(name, heads * size) for name in ("key", "value"))
+        query_gain, key_gain = (_gain(random, size) if window else None for _ in range(2))
+        rotary = ops.Rotary(query, key, value, angles, cache, query_gain, key_gain, 1e-5)
+        attend = ops.Attend(query, cache, target, size**-0.5 / 2, window)
+        name = f"attention, {bits}-bit cache, heads of {size}"
+        yield Case(name, (rotary, attend), (query, key, value, angles), (query, target), trips, ROUNDED)

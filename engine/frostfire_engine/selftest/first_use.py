@@ -1,0 +1,40 @@
+"""The check that a card passes before it is trusted with a model. A pass is remembered until something changes."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from frostfire_engine import records
+from frostfire_engine.errors import GpuError, UserError
+from frostfire_engine.hardware import gpus
+from frostfire_engine.kernels.cuda.card import target_of
+from frostfire_engine.kernels.cuda.compiler import fingerprint
+from frostfire_engine.kernels.cuda.footprint import Room
+from frostfire_engine.kernels.cuda.interface import Card
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Passed:
+    gpu: str
+    driver: str | None
+    kernels: str
+
+
+def vet(gpu: gpus.Gpu, open_card: Callable[[Room], Card], folder: Path) -> None:
+    """Raises GpuError unless every kernel agrees with its twin."""
+    path, passed = folder / "passed.json", Passed(gpu.uuid, gpus.survey().driver_version, fingerprint(target_of(gpu)))
+    with suppress(UserError):
+        if records.load(path, Passed, VERSION, "") == passed:
+            return
+    from frostfire_engine.selftest.kernels import check_kernels  # brings torch, which later loads can do without
+
+    if wrong := [check.name for check in check_kernels(open_card) if not check.passed]:
+        raise GpuError(
+            f"Frostfire's kernels give wrong results on this card ({wrong[0]}): "
+            "update the NVIDIA driver, or report what `frostfire selftest` prints."
+        )
+    with suppress(OSError):  # a read-only store is checked each time
+        records.save(path, passed, VERSION)

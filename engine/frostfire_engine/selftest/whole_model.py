@@ -1,0 +1,47 @@
+"""Runs small random models split every way at once, and compares their logits with the torch reference's."""
+
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from frostfire_engine.families.step import build_step
+from frostfire_engine.kernels.cuda.footprint import Room
+from frostfire_engine.kernels.cuda.interface import Card
+from frostfire_engine.kernels.reference.device import ReferenceDevice
+from frostfire_engine.plan.needs import room_for
+from frostfire_engine.plan.placement import Placement
+from frostfire_engine.runtime.executor import SingleDevice
+from frostfire_engine.runtime.model import Model
+from frostfire_engine.runtime.split.executor import DEFAULT_CROSSOVER, open_split
+from frostfire_engine.selftest.kernels import Check, relative_error
+from frostfire_engine.store.synthetic import llama_shape, random_store
+
+CONTEXT = 96
+BUDGET_BYTES = 8 << 20  # small enough that cold neurons are streamed in several pieces
+TOLERANCE = 0.05  # every rounding to int8 turns a tiny difference into a whole step here and there
+DENSE = llama_shape(layers=3, hidden=192, neurons=320, heads=4, kv_heads=2, head_size=32, vocabulary=200)
+# Every token takes every expert: a near tie between two would otherwise fall differently on the two sides.
+EXPERTS = replace(DENSE, family="granitemoe", neurons=80, experts=4, experts_per_token=4)
+
+
+def check_models(open_card: Callable[[Room], Card], scratch: Path, threads: int | None) -> list[Check]:
+    checks = []
+    for name, model, bits, kv_bits, hot in (("dense", DENSE, 8, 16, 64), ("experts", EXPERTS, 5, 8, 80)):
+        store = random_store(scratch / name, model, bits)
+        step, neurons = build_step(store, CONTEXT, kv_bits), model.experts * model.neurons
+        placement = Placement(1, (0, hot, neurons), head_on_card=True, streams=True, neurons=3 * neurons)
+        with closing(open_split(step, placement, room_for(step, BUDGET_BYTES), open_card, threads)) as executor:
+            found = logits_by_every_route(Model(store, executor, CONTEXT))
+        expected = logits_by_every_route(Model(store, SingleDevice(step, ReferenceDevice(CONTEXT)), CONTEXT))
+        checks.append(Check(f"split model, {name}, {bits} bits", relative_error(found, expected), TOLERANCE))
+    return checks
+
+
+def logits_by_every_route(model: Model) -> np.ndarray:
+    """After a prompt long enough to be streamed, a short one, and then one, one and three decoded tokens."""
+    ids = np.random.default_rng(0).integers(model.architecture.vocabulary, size=DEFAULT_CROSSOVER + 12).tolist()
+    prompts = [model.read(ids[:DEFAULT_CROSSOVER]), model.read(ids[DEFAULT_CROSSOVER:-5])]
+    return np.vstack([*prompts, *map(model.decode, (ids[-5:-4], ids[-4:-3], ids[-3:]))])

@@ -1,0 +1,22 @@
+import sys
+
+import pytest
+
+from frostfire_engine.hardware import gpus
+from frostfire_engine.kernels.cuda import compiler
+from tests.engine.kernels.cuda.fake_driver import FakeDriver, fake_gpu
+
+
+@pytest.fixture
+def fake(monkeypatch):
+    """One card, known to NVML and CUDA, whose kernels run under the shim. Nothing may be left on it afterwards."""
+    if sys.platform != "linux":
+        pytest.skip("the host shim is for Linux")
+    driver = FakeDriver([fake_gpu()])
+    driver.install(monkeypatch)
+    monkeypatch.setattr(compiler, "compile_image", lambda target: b"%d" % target.mma_depth)
+    monkeypatch.setattr(
+        gpus, "survey", lambda: gpus.GpuSurvey(tuple(sorted(driver.gpus, key=lambda g: g.index)), "1.0")
+    )
+    yield driver
+    assert not driver.live and not driver.retained

@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+
+from frostfire_engine.plan.placement import LayerNeeds, Needs, solve
+
+
+def random_needs(random):
+    def layer():
+        granule = int(random.integers(1, 9))
+        impact = np.sort(random.random(int(random.integers(1, 40))))[::-1]
+        return LayerNeeds(*random.integers(1, 200, 2).tolist(), int(random.integers(1, 30)), granule, impact)
+
+    return Needs(*random.integers(1, 300, 3).tolist(), tuple(layer() for _ in range(random.integers(1, 6))))
+
+
+def bytes_taken(needs, placement):
+    layers = list(zip(needs.layers, placement.hot, strict=True))[placement.cpu_layers :]
+    return (
+        needs.working_bytes * placement.uses_card
+        + needs.ring_bytes * placement.streams
+        + needs.head_bytes * placement.head_on_card
+        + sum(layer.weight_bytes + layer.cache_bytes + hot * layer.neuron_bytes for layer, hot in layers)
+    )
+
+
+@pytest.mark.parametrize("split", ["neurons", "layers"])
+def test_no_budget_is_overshot_and_an_ample_one_leaves_nothing_cold(split):
+    random = np.random.default_rng(0)
+    for _ in range(200):
+        needs = random_needs(random)
+        everything = needs.working_bytes + needs.head_bytes + sum(layer.whole_bytes for layer in needs.layers)
+        for budget in (0, *random.integers(0, everything, 5).tolist(), everything):
+            placement = solve(needs, budget, split)
+            assert bytes_taken(needs, placement) <= budget
+            assert not any(placement.hot[: placement.cpu_layers])
+            for layer, hot in zip(needs.layers, placement.hot, strict=True):
+                assert hot in (0, len(layer.impact)) or (split == "neurons" and hot % layer.granule == 0)
+        assert placement.cold_neurons == 0 and not placement.streams
+
+
+def two_layers(*impacts, cache_bytes=0):
+    return Needs(0, 10**9, 100, tuple(LayerNeeds(50, cache_bytes, 10, 1, np.array(impact)) for impact in impacts))
+
+
+def test_the_neurons_that_matter_most_are_hot_whatever_their_layer():
+    assert solve(two_layers([9, 8, 7, 1], [6, 2, 1, 1]), 240).hot == (3, 1)
+
+
+def test_layers_move_to_the_cpu_when_their_attention_does_not_fit():
+    placement = solve(two_layers([1, 1], [1, 1]), 170)
+    assert (placement.cpu_layers, placement.hot, placement.head_on_card) == (1, (0, 2), True)
+
+
+def test_the_kv_cache_displaces_neurons():
+    assert solve(two_layers([1] * 4, [1] * 4), 280).cold_neurons == 0
+    assert solve(two_layers([1] * 4, [1] * 4, cache_bytes=20), 280).hot == (2, 2)

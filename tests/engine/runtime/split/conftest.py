@@ -1,0 +1,1 @@
+from tests.engine.kernels.cuda.fixtures import fake  # noqa: F401

@@ -1,0 +1,149 @@
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from frostfire_engine.errors import CancelledError
+from frostfire_engine.families.step import build_step
+from frostfire_engine.kernels.cpu.device import CpuDevice
+from frostfire_engine.kernels.cuda.footprint import RING_SLOTS
+from frostfire_engine.kernels.device import Pass
+from frostfire_engine.plan.needs import NEURON_PADDING, granule, neuron_bytes, neurons_of, room_for
+from frostfire_engine.plan.placement import Placement
+from frostfire_engine.runtime.executor import SingleDevice
+from frostfire_engine.runtime.model import Model
+from frostfire_engine.runtime.split.backends import cuda_backend, emulated_backend
+from frostfire_engine.runtime.split.crossover import crossover_tokens
+from frostfire_engine.runtime.split.executor import open_split
+from frostfire_engine.selftest.kernels import relative_error
+from frostfire_engine.selftest.whole_model import CONTEXT, TOLERANCE, logits_by_every_route
+from frostfire_engine.store.synthetic import llama_shape, random_store
+
+DENSE = llama_shape(layers=3, hidden=128, neurons=300, heads=2, kv_heads=1, head_size=32, vocabulary=50)
+EXPERTS = replace(DENSE, family="granitemoe", neurons=60, experts=5, experts_per_token=2)
+
+
+@pytest.fixture(params=["emulated", "cuda"])
+def backend(request, tmp_path):
+    if request.param == "emulated":
+        return emulated_backend(1)
+    return cuda_backend(request.getfixturevalue("fake").gpus[0], tmp_path / "cuda")
+
+
+@pytest.fixture
+def store(tmp_path):
+    return random_store(tmp_path / "store", DENSE, 8)
+
+
+def split(step, backend, hot, cpu_layers=0, head_on_card=True):
+    """With slots that hold one granule each, so that streaming goes round the ring."""
+    block = neurons_of(step.layers[0])
+    room = replace(room_for(step, 1 << 30), slot_bytes=granule(block) * neuron_bytes(block) + NEURON_PADDING)
+    placement = Placement(cpu_layers, hot, head_on_card, True, len(hot) * block.gate.rows)
+    return closing(open_split(step, placement, room, backend.open, 1))
+
+
+def on_cpu(store, step):
+    return Model(store, SingleDevice(step, CpuDevice(CONTEXT, 1)), CONTEXT)
+
+
+@pytest.mark.parametrize("shape", [DENSE, EXPERTS], ids=["dense", "experts"])
+def test_hot_plus_cold_equals_the_unsplit_block(backend, tmp_path, shape):
+    """The step here is a feed-forward block alone, and its "head" the identity, so nothing is rounded after the sum."""
+    step = build_step(random_store(tmp_path / "store", replace(shape, windows=(0,)), 6), CONTEXT)
+    whole = neurons_of(step.layers[0]).gate.rows
+    step = replace(step, layers=(step.layers[0][8:],), head=(), logits=step.hidden)
+    hidden, angles = np.random.default_rng(0).standard_normal((9, 128), np.float32), np.zeros((9, 32), np.float32)
+
+    def added(executor, trip):
+        executor.run(hidden[: trip.tokens], angles[: trip.tokens], trip, lambda _: None)
+        return executor.logits(0, trip.tokens) - hidden[: trip.tokens]
+
+    expected = added(SingleDevice(step, CpuDevice(16, 1)), Pass(4))
+    for hot in range(0, whole + 1, 60) if shape.experts > 1 else (0, 1, 63, 64, 150, 256, 257, 299, whole):
+        with split(step, backend, (hot,)) as executor:
+            assert relative_error(added(executor, Pass(4)), expected) < 2e-4
+            on_card, left = executor.work()
+            assert on_card.neurons + left.neurons == 4 * shape.neurons * shape.experts_per_token
+            assert shape.experts > 1 or on_card.neurons == 4 * hot
+            for executor.crossover in (4, 5):  # streamed, and on the CPU, whose prompts round the firing to int8
+                assert relative_error(added(executor, Pass(4, prompt=True)), expected) < 0.03
+
+
+@pytest.mark.parametrize(
+    ("hot", "cpu_layers", "head_on_card"),
+    [((300, 300, 300), 0, True), ((0, 64, 300), 0, False), ((0, 0, 128), 2, True), ((0, 0, 0), 3, True)],
+)
+def test_a_model_gives_the_same_logits_however_it_is_placed(backend, store, hot, cpu_layers, head_on_card):
+    step = build_step(store, CONTEXT)
+    with split(step, backend, hot, cpu_layers, head_on_card) as executor:
+        found = logits_by_every_route(Model(store, executor, CONTEXT))
+        assert (executor.work()[1].bytes == 0) == (min(hot) == 300)
+    assert relative_error(found, logits_by_every_route(on_cpu(store, step))) < TOLERANCE
+
+
+@pytest.mark.parametrize("shape", [DENSE, EXPERTS], ids=["dense", "experts"])
+def test_decoding_four_tokens_at_once_is_decoding_them_singly(backend, tmp_path, shape):
+    store = random_store(tmp_path / "store", shape, 4)
+    with split(build_step(store, CONTEXT, 8), backend, (0, 120, 300), cpu_layers=1) as executor:
+        model = Model(store, executor, CONTEXT)
+        together = model.decode([3, 1, 4, 15])
+        model.tokens.clear()
+        assert np.array_equal(together, np.vstack([model.decode([token]) for token in (3, 1, 4, 15)]))
+
+
+def test_a_saved_cache_survives_another_chat_and_an_abandoned_prompt(backend, store):
+    def stop(_):
+        raise CancelledError
+
+    with split(build_step(store, CONTEXT), backend, (0, 64, 64), cpu_layers=1) as executor:
+        model = Model(store, executor, CONTEXT)
+        model.read([1, 2, 3, 4, 5, 6])
+        saved, expected = executor.save_cache(6), model.decode([7])
+        model.tokens.clear()
+        model.read([9] * 8)
+        executor.crossover = 5
+        with pytest.raises(CancelledError):
+            model.read([8] * 8, stop)
+        executor.restore_cache(saved)
+        model.tokens[:] = [1, 2, 3, 4, 5, 6]
+        assert np.array_equal(model.decode([7]), expected)
+
+
+def test_only_short_prompts_leave_their_cold_neurons_to_the_cpu(backend, store):
+    with split(build_step(store, CONTEXT), backend, (64, 64, 64)) as executor:
+        model, executor.crossover = Model(store, executor, CONTEXT), 8
+        model.read([1] * 8)
+        assert executor.work()[1].neurons == 0
+        model.read([1] * 7)
+        assert executor.work()[1].neurons == 7 * 3 * (300 - 64)
+
+
+@pytest.mark.parametrize(("hot", "split_layers"), [((300, 300, 300), 0), ((64, 300, 64), 2)])
+def test_decoding_replays_graphs_with_one_hand_off_for_each_split_layer(fake, store, tmp_path, hot, split_layers):
+    with split(build_step(store, CONTEXT), cuda_backend(fake.gpus[0], tmp_path), hot) as executor:
+        model = Model(store, executor, CONTEXT)
+        model.decode([1])
+        before = fake.calls.copy()
+        model.decode([2])
+        calls = fake.calls - before
+    assert not calls.keys() & {"cuLaunchKernel", "cuStreamBeginCapture", "cuMemcpyHtoDAsync", "cuMemcpyDtoHAsync"}
+    assert calls["cuGraphLaunch"] == 2 + 2 * split_layers  # the layers and the head; each hand-off cuts them twice
+    assert calls["cuEventSynchronize"] == 2 + split_layers  # before the token, and for its logits
+
+
+def test_the_ring_is_safe_whichever_stream_runs_ahead(fake, store, tmp_path):
+    found = []
+    for ahead in ((), (0,), (1,), (0, 1)):
+        fake.eager = [len(fake.streams) + stream for stream in ahead]
+        with split(build_step(store, CONTEXT), cuda_backend(fake.gpus[0], tmp_path), (0, 0, 0)) as executor:
+            executor.crossover = 5
+            found.append(Model(store, executor, CONTEXT).read([1, 2, 3, 4, 5]))
+    assert fake.kernels["fire_prompt"] > 4 * 3 * RING_SLOTS
+    assert all(np.array_equal(logits, found[0]) for logits in found)
+
+
+def test_the_crossover_is_where_the_cpu_takes_as_long_as_streaming():
+    assert crossover_tokens(32, cpu_seconds=2, streamed_seconds=6) == 96
+    assert crossover_tokens(32, cpu_seconds=100, streamed_seconds=1) == 5

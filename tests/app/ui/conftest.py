@@ -1,4 +1,3 @@
-import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -11,8 +10,6 @@ from frostfire_app.ui.window import MainWindow
 from frostfire_engine import hardware
 from frostfire_engine.protocol import Options
 from tests.app.ui.user import PC, User, add_model, stand_in_command
-
-os.environ["QT_QPA_PLATFORM"] = "offscreen"
 
 
 @pytest.fixture

@@ -1,9 +1,7 @@
 """The window, the Hub and the real engine together."""
 
 from collections.abc import Callable
-from pathlib import Path
 
-import pytest
 from PySide6.QtWidgets import QAbstractButton, QDoubleSpinBox, QLineEdit
 
 from frostfire_app.ui.dashboard.charts import LineChart
@@ -11,10 +9,7 @@ from frostfire_engine.protocol import Options
 from tests.app.ui.user import User
 
 
-def test_from_an_empty_home_to_an_answer(
-    start: Callable[..., User], tmp_path: Path, monkeypatch: pytest.MonkeyPatch
-) -> None:
-    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "empty cache"))  # a copy there would spare the download
+def test_from_an_empty_home_to_an_answer(start: Callable[..., User]) -> None:
     user = start(Options(gpu="emulated", vram_gib=0.12, context=512), real=True)
     user.click("Models")
     user.find(QLineEdit, "Model to download").setText("HuggingFaceTB/SmolLM2-135M-Instruct")

@@ -28,7 +28,7 @@ VERSION = 1
 GIB = 1 << 30
 CPU_CAPACITY = 256
 RESERVE_BYTES = 768 << 20  # for CUDA's own context and graphs, and for the desktop to grow
-NOTABLE_CACHE_SHARE = 0.05  # of the budget
+NOTABLE_CACHE_SHARE = 0.15  # of the budget
 
 
 @dataclass(frozen=True)
@@ -116,15 +116,17 @@ def _open_on_card(
 ) -> Placed | None:
     room = room_for(step, budget)
     needs = _needs(store, step, room)
+    too_small = f"Nothing of this model fits {budget / GIB:.2f} GiB of graphics memory, so it runs on the CPU."
+    if not solve(needs, budget, options.split).uses_card:  # then the card is not even opened to be checked
+        notify(too_small)
+        return None
+    backend = choose_backend(gpu, store.folder / "cuda", options.threads, notify)
+    if backend is None:
+        return None
+    needs = backend.adjust(needs, step, room.capacity)
     placement = solve(needs, budget, options.split)
-    if placement.uses_card:
-        backend = choose_backend(gpu, store.folder / "cuda", options.threads, notify)
-        if backend is None:
-            return None
-        needs = backend.adjust(needs, step, room.capacity)
-        placement = solve(needs, budget, options.split)
     if not placement.uses_card:
-        notify(f"Nothing of this model fits {budget / GIB:.2f} GiB of graphics memory, so it runs on the CPU.")
+        notify(too_small)
         return None
     _mention_cache(needs, placement, step, budget, notify)
     with ExitStack() as on_failure:

@@ -1,5 +1,6 @@
 """The same shape in transformers, in 16 bits, placed by accelerate within the same budget."""
 
+import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -37,12 +38,13 @@ def transformers_reader(
         places = accelerate.infer_auto_device_map(network, memory, no_split_module_classes=["LlamaDecoderLayer"])
         network = accelerate.dispatch_model(network, places)
     cache = None
+    cache_keyword = "cache" if "cache" in inspect.signature(network.forward).parameters else "past_key_values"
 
     def read(tokens: list[int], anew: bool) -> torch.Tensor:
         nonlocal cache
         ids = torch.tensor([tokens], device="cpu" if card is None else f"cuda:{card}")
         with torch.no_grad():
-            outputs = network(ids, past_key_values=None if anew else cache, use_cache=True, logits_to_keep=1)
+            outputs = network(ids, use_cache=True, logits_to_keep=1, **{cache_keyword: None if anew else cache})
         cache = outputs.past_key_values
         return outputs.logits.cpu()
 

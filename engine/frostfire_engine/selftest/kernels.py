@@ -1,11 +1,12 @@
 """Compares a card's kernels with their twins in the torch reference."""
 
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import torch
 
 from frostfire_engine.kernels import operations as ops
 from frostfire_engine.kernels.cuda import footprint
@@ -28,6 +29,18 @@ class Check:
         return self.error <= self.tolerance  # never for NaN
 
 
+@contextmanager
+def one_torch_thread() -> Iterator[None]:
+    """On a busy PC, torch's threads spend far longer waiting for each other than these small products take."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+@one_torch_thread()
 def check_kernels(open_card: Callable[[footprint.Room], Card], chosen: Sequence[Case] | None = None) -> list[Check]:
     chosen = cases() if chosen is None else chosen
     with closing(open_card(room_of(chosen))) as card:

@@ -64,7 +64,7 @@ def _machine_lines() -> Iterator[str]:
     for gpu in machine.gpus:
         capability = ".".join(map(str, gpu.compute_capability))
         memory = f"{gpu.free_bytes / GIB:.1f} of {gpu.total_bytes / GIB:.1f} GiB free"
-        yield f"Card {gpu.index}: {gpu.name}, compute capability {capability}, {memory}, driver {machine.driver_version}"
+        yield f"Card {gpu.index}: {gpu.name}, capability {capability}, {memory}, driver {machine.driver_version}"
     versions = []
     for package in PACKAGES:
         with suppress(metadata.PackageNotFoundError):

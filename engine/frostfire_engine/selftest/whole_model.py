@@ -16,7 +16,7 @@ from frostfire_engine.plan.placement import Placement
 from frostfire_engine.runtime.executor import SingleDevice
 from frostfire_engine.runtime.model import Model
 from frostfire_engine.runtime.split.executor import DEFAULT_CROSSOVER, open_split
-from frostfire_engine.selftest.kernels import Check, relative_error
+from frostfire_engine.selftest.kernels import Check, one_torch_thread, relative_error
 from frostfire_engine.store.synthetic import llama_shape, random_store
 
 CONTEXT = 96
@@ -27,6 +27,7 @@ DENSE = llama_shape(layers=3, hidden=192, neurons=320, heads=4, kv_heads=2, head
 EXPERTS = replace(DENSE, family="granitemoe", neurons=80, experts=4, experts_per_token=4)
 
 
+@one_torch_thread()
 def check_models(open_card: Callable[[Room], Card], scratch: Path, threads: int | None) -> list[Check]:
     checks = []
     for name, model, bits, kv_bits, hot in (("dense", DENSE, 8, 16, 64), ("experts", EXPERTS, 5, 8, 80)):

@@ -4,6 +4,7 @@ import pytest
 
 from frostfire_engine.protocol import Options
 from frostfire_engine.selftest import bandwidth, baseline, bench
+from frostfire_engine.selftest.kernels import one_torch_thread
 from frostfire_engine.selftest.run import self_test
 from frostfire_engine.store.synthetic import llama_shape
 from tests.engine.kernels.cuda.fake_driver import Result
@@ -21,6 +22,8 @@ def small_bench(monkeypatch):
         monkeypatch.setattr(bench, name, value)
     monkeypatch.setattr(bandwidth, "ROWS", 8)
     monkeypatch.setattr(bandwidth, "WIDTH", 128)
+    with one_torch_thread():
+        yield
 
 
 def quiet(*_):

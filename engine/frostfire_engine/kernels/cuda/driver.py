@@ -66,7 +66,7 @@ class Context:
     def pin(self, size: int) -> np.ndarray:
         """Bytes of host memory that the card copies without the CPU. They must not be touched after `close`."""
         address = self._own("cuMemFreeHost", call("cuMemHostAlloc", size, 0))
-        return np.frombuffer((ctypes.c_uint8 * size).from_address(int(address)), np.uint8)
+        return np.frombuffer(memoryview((ctypes.c_uint8 * size).from_address(int(address))), np.uint8)
 
     def stream(self) -> Any:
         return self._own("cuStreamDestroy", call("cuStreamCreate", NON_BLOCKING))

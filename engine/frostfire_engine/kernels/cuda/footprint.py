@@ -32,7 +32,7 @@ def aligned(size: int) -> int:
 
 def weights(operation: ops.Operation) -> dict[str, np.ndarray]:
     """The arrays that the card needs, by field: `gain`, `gate.packed` and so on."""
-    arrays = {}
+    arrays: dict[str, np.ndarray | None] = {}
     for field in fields(operation):
         value = getattr(operation, field.name)
         if isinstance(value, Matrix):

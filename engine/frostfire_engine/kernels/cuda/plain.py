@@ -60,5 +60,9 @@ class PlainDevice(ReferenceDevice):
             release(array)
         return replace(operation, **changes)
 
+    def close(self) -> None:
+        super().close()
+        torch.cuda.empty_cache()
+
     def _tensor(self, array: Any) -> torch.Tensor:
         return array if isinstance(array, torch.Tensor) else super()._tensor(array)

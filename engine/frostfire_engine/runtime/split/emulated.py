@@ -90,8 +90,8 @@ class EmulatedCard:
 
     def close(self) -> None:
         self._stream.shutdown(cancel_futures=True)
-        self._device.close()
         self._resident.clear()
+        self._device.close()
 
     def _finish(self) -> None:
         self.mark()

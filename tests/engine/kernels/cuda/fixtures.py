@@ -4,6 +4,7 @@ import pytest
 
 from frostfire_engine.hardware import gpus
 from frostfire_engine.kernels.cuda import compiler
+from frostfire_engine.selftest.kernels import one_torch_thread
 from tests.engine.kernels.cuda.fake_driver import FakeDriver, fake_gpu
 
 
@@ -18,5 +19,6 @@ def fake(monkeypatch):
     monkeypatch.setattr(
         gpus, "survey", lambda: gpus.GpuSurvey(tuple(sorted(driver.gpus, key=lambda g: g.index)), "1.0")
     )
-    yield driver
+    with one_torch_thread():
+        yield driver
     assert not driver.live and not driver.retained

@@ -86,6 +86,7 @@ def _refusal(hub_id: str, error: errors.HfHubHTTPError) -> UserError:
         return UserError(f"{hub_id} was not found on the Hub: check the spelling or, if it is private, {add_token}.")
     if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
         return UserError(
-            f"Access to {hub_id} was refused: accept its licence at {endpoint()}/{hub_id} and {add_token}."
+            f"Access to {hub_id} was refused: check the spelling, accept its licence at {endpoint()}/{hub_id} and "
+            f"{add_token}."
         )
     return TransferError(f"The Hub answered with error {status}: wait a little, then download {hub_id} again.")

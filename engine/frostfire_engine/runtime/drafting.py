@@ -146,7 +146,8 @@ class Drafter:
         guesses, unread = [], text[len(small.tokens) :]
         while len(guesses) < count and len(text) + len(guesses) <= small.context:
             start = self.clock()
-            guesses.append(int(small.read(unread).argmax()))
+            logits = small.read(unread) if len(unread) > DECODE_TOKENS else small.decode(unread)[-1]
+            guesses.append(int(logits.argmax()))
             if len(unread) <= 2:
                 self._small_costs.observe(1, self.clock() - start)
             unread = guesses[-1:]

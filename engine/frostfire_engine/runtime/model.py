@@ -26,9 +26,10 @@ class Model:
         return self._logits(0, len(tokens))
 
     def read(self, tokens: Sequence[int], progress: Callable[[int], None] = lambda _: None) -> np.ndarray:
-        """Append a prompt, and return the logits that follow it. `progress` hears of tokens done and may raise."""
-        if len(tokens) <= DECODE_TOKENS:
-            return self.decode(tokens)[-1]
+        """Append a prompt, and return the logits that follow it. `progress` hears of tokens done and may raise.
+
+        Even one token takes the prompt path, so that a reply is the same however much of its prompt was cached.
+        """
         for start in range(0, len(tokens), self.executor.capacity):
             chunk = tokens[start : start + self.executor.capacity]
             share = len(chunk) / self.architecture.layers

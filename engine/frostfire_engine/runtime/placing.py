@@ -63,7 +63,7 @@ def choose_gpu(options: Options, notify: Notify) -> gpus.Gpu | None:
     for gpu in found.gpus:
         if gpu.index == int(options.gpu):
             return gpu
-    raise UserError(f"There is no graphics card {options.gpu}: see `frostfire hardware` for those that can be used.")
+    raise UserError(f"There is no graphics card {options.gpu}: choose another card, or `auto`.")
 
 
 def budget_bytes(gpu: gpus.Gpu | None, vram_gib: float | None) -> int:

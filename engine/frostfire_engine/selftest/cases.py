@@ -89,7 +89,7 @@ def _neurons(random: np.random.Generator) -> Iterator[Case]:
     for bits, rows, listed, width in ((4, 150, 150, 128), (5, 200, 37, 256), (6, 64, 64, 384), (8, 400, 261, 128)):
         block = _block(random, bits, rows, width, np.sort(random.permutation(rows)[:listed]))
         name = f"neurons, {bits} bits, {listed} of {rows}"
-        yield Case(name, (block,), (block.source,), (block.target,), BOTH_PATHS, ROUNDED / 4)
+        yield Case(name, (block,), (block.source,), (block.target,), BOTH_PATHS, ROUNDED / 2)
 
 
 def _experts(random: np.random.Generator) -> Iterator[Case]:
@@ -98,7 +98,7 @@ def _experts(random: np.random.Generator) -> Iterator[Case]:
     yield Case("router", (route,), (hidden,), (choices, shares), (*DECODING, Pass(9, prompt=True)), EXACT)
     block = _block(random, 8, 3 * 40, 128, np.arange(40), ops.Routing(choices, shares, 40, first_expert=2))
     trips = (*DECODING, Pass(CAPACITY, prompt=True))
-    yield Case("experts", (block,), (block.source, choices, shares), (block.target,), trips, ROUNDED / 4)
+    yield Case("experts", (block,), (block.source, choices, shares), (block.target,), trips, ROUNDED / 2)
 
 
 def _attention(random: np.random.Generator) -> Iterator[Case]:

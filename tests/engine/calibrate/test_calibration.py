@@ -1,0 +1,70 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from frostfire_engine.calibrate import calibration, drift, statistics, widths
+from frostfire_engine.checkpoints.folder import fingerprint
+from frostfire_engine.protocol import KL_PROMISE
+from frostfire_engine.store.store import Store
+from tests.engine.tiny import calibrate_here, mean_kl, open_model, write_checkpoint
+
+UNSEEN = "Nobody at the mill had wound the clock since the flood, and yet on Tuesday it struck nine. " * 2
+
+
+@pytest.fixture(scope="module")
+def checkpoint(tmp_path_factory):
+    files, network = write_checkpoint(tmp_path_factory.mktemp("model"))
+    calibrate_here(files)
+    return files, network
+
+
+def found_of(files):
+    return statistics.load(Path(files.prepared), fingerprint(Path(files.checkpoint)))
+
+
+def drift_on(ids, network, folder, kv_bits=16):
+    with torch.no_grad(), open_model(Store(folder), kv_bits=kv_bits) as model:
+        return mean_kl(network(torch.tensor([ids])).logits[0], np.vstack(list(model.score(ids, as_prompt=False))))
+
+
+def test_the_sampled_kl_is_the_whole_vocabularys():
+    random = torch.Generator().manual_seed(0)
+    source = torch.randn(200, 20000, generator=random) * 2
+    rounded = source + torch.randn(source.shape, generator=random) * 0.2
+    estimate = drift.Expectations(*drift.sample(source, random)).total_kl(0, rounded.numpy()) / 200
+    assert estimate == pytest.approx(mean_kl(source, rounded), rel=0.03)
+
+
+@pytest.mark.parametrize("mode", KL_PROMISE)
+def test_a_mode_keeps_its_promise_on_other_text_without_profiling_again(checkpoint, monkeypatch, mode):
+    files, network = checkpoint
+    monkeypatch.delattr(calibration, "profile")
+    done = calibrate_here(files, mode=mode)
+    ids = [byte - 33 if byte > 32 else 220 for byte in UNSEEN.encode()][:160]
+    assert done.bits_per_weight < 6 and done.kl <= KL_PROMISE[mode]
+    assert drift_on(ids, network, Path(files.prepared) / mode, done.kv_bits) <= KL_PROMISE[mode]
+
+
+def test_the_sensitivities_predict_the_drift(checkpoint):
+    files, network = checkpoint
+    done, found, folder = calibrate_here(files, bits=5), found_of(files), Path(files.prepared) / "5-bit"
+    bits = Store(folder).manifest.bits
+    assert set(bits.values()) == {5}
+    assert 0.6 < widths.predicted_kl({name: found.sensitivity(name) for name in bits}, bits) / done.kl < 1.6
+    drifts = [drift_on(ids.tolist(), network, folder) for ids in found.arrays["check.ids"]]
+    assert done.kl == pytest.approx(np.mean(drifts), rel=0.15)
+
+
+def test_neurons_are_stored_busiest_first(checkpoint):
+    files, _ = checkpoint
+    store, (firing,) = Store(Path(files.prepared) / "exact"), found_of(files).arrays["1.firing"]
+    assert sorted(store.array("1.neuron_ids")) == list(range(200))
+    assert firing[store.array("1.neuron_ids")].tolist() == sorted(firing, reverse=True)
+
+
+@pytest.mark.parametrize("content", [b"", b"PK\x03\x04 cut short"])
+def test_damaged_statistics_are_gathered_again(tmp_path, content):
+    (tmp_path / statistics.FILE).write_bytes(content)
+    assert statistics.load(tmp_path, "mark") is None

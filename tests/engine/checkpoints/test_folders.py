@@ -1,0 +1,81 @@
+"""Checkpoints as people really have them: edited, half copied, or not what they claim."""
+
+import json
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from frostfire_engine.checkpoints.pretrained import load_chat_format
+from frostfire_engine.errors import UserError
+from tests.engine.tiny import END_ID, calibrate_here, write_checkpoint
+
+NORM = "model.layers.1.input_layernorm.weight"
+
+
+def edit_json(path, **fields):
+    path.write_text(json.dumps(json.loads(path.read_text()) | fields))
+
+
+def edit_weights(folder, change):
+    tensors = {name: tensor.clone() for name, tensor in load_file(folder / "model.safetensors").items()}
+    change(tensors)
+    save_file(tensors, folder / "model.safetensors")
+
+
+def halve(path):
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+
+
+DAMAGE = {
+    r"model\.safetensors is damaged": lambda folder: halve(folder / "model.safetensors"),
+    r"model\.safetensors is missing": lambda folder: (folder / "model.safetensors").unlink(),
+    r"config\.json is damaged": lambda folder: halve(folder / "config.json"),
+    "tokenizer in .* cannot be used": lambda folder: halve(folder / "tokenizer.json"),
+    "The tokenizer in": lambda folder: (folder / "tokenizer.json").unlink(),
+    "does not fit config": lambda folder: edit_json(folder / "config.json", intermediate_size=100),
+    "lacks the tensor layers.999999": lambda folder: edit_json(folder / "config.json", num_hidden_layers=10**6),
+    "never runs a model's own code": lambda folder: edit_json(folder / "config.json", model_type="custom"),
+    "not numbers": lambda folder: edit_weights(folder, lambda tensors: tensors[NORM].fill_(torch.nan)),
+    "16-bit original": lambda folder: edit_weights(folder, lambda it: it.update({NORM: it[NORM].to(torch.int8)})),
+}
+
+
+@pytest.mark.parametrize("words", DAMAGE)
+def test_damage_is_named(tmp_path, words):
+    files, _ = write_checkpoint(tmp_path)
+    DAMAGE[words](Path(files.checkpoint))
+    with pytest.raises(UserError, match=words):
+        calibrate_here(files)
+
+
+def test_a_missing_shard_is_named(tmp_path):
+    files, _ = write_checkpoint(tmp_path, shard_size="200KB")
+    next(Path(files.checkpoint).glob("model-00002-*")).unlink()
+    with pytest.raises(UserError, match=r"model-00002-of-\d+\.safetensors is missing"):
+        calibrate_here(files)
+
+
+def test_files_saved_by_a_windows_editor_give_the_same_model(tmp_path):
+    clean, edited = (write_checkpoint(tmp_path / name)[0] for name in ("clean", "模型 тест é"))
+    for path in Path(edited.checkpoint).iterdir():
+        if path.suffix in (".json", ".jinja"):
+            path.write_text(path.read_text("utf-8"), "utf-8-sig", newline="\r\n")
+    assert calibrate_here(edited) == calibrate_here(clean)
+
+
+def test_a_reply_may_end_at_any_end_id_that_any_file_names(tmp_path):
+    folder = Path(write_checkpoint(tmp_path, eos_token_id=3)[0].checkpoint)
+    edit_json(folder / "generation_config.json", eos_token_id=[5, 7])
+    assert load_chat_format(folder).conventions.end_ids == (3, 5, 7, END_ID)
+
+
+def test_a_checkpoints_code_is_never_run(tmp_path):
+    files, _ = write_checkpoint(tmp_path)
+    folder = Path(files.checkpoint)
+    (folder / "custom.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    edit_json(folder / "config.json", auto_map={"AutoConfig": "custom.Config", "AutoModel": "custom.Model"})
+    edit_json(folder / "tokenizer_config.json", auto_map={"AutoTokenizer": ["custom.Slow", "custom.Fast"]})
+    calibrate_here(files)
+    assert not (tmp_path / "ran").exists()

@@ -1,0 +1,139 @@
+"""The C kernels, on every instruction set that this PC runs, against the torch reference."""
+
+import time
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+import psutil
+import pytest
+
+from frostfire_engine.kernels import operations as ops
+from frostfire_engine.kernels.cpu.device import CpuDevice, available_isas
+from frostfire_engine.kernels.device import Pass
+from frostfire_engine.kernels.reference.device import ReferenceDevice
+from frostfire_engine.protocol import WIDTHS
+from frostfire_engine.runtime.split.emulated import EmulatedCard
+from frostfire_engine.selftest.cases import CAPACITY, cases, random_rows
+from frostfire_engine.selftest.kernels import check_kernels, relative_error
+from frostfire_engine.store.rows import LEVELS, Matrix, pack
+
+CASES = cases()
+each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+each_isa = pytest.mark.parametrize("isa", available_isas())
+
+
+def run(device, case, inputs, trip):
+    for buffer, rows in inputs.items():
+        device.write(buffer, rows)
+    device.run(device.compile(case.operations), trip)
+    return {buffer: device.read(buffer, trip.tokens) for buffer in case.outputs}
+
+
+def random_inputs(case, tokens):
+    random = np.random.default_rng(1)
+    return {buffer: random_rows(random, buffer, tokens) for buffer in case.inputs}
+
+
+def named(start):
+    return next(case for case in CASES if case.name.startswith(start))
+
+
+@each_isa
+@pytest.mark.parametrize("threads", [1, 3])
+def test_every_kernel_matches_its_twin(isa, threads):
+    checks = check_kernels(lambda room: EmulatedCard(room, CpuDevice(CAPACITY, threads, isa)), cases(seed=threads))
+    assert [check for check in checks if not check.passed] == []
+
+
+@each_isa
+@each_case
+def test_a_decoded_token_depends_neither_on_its_neighbours_nor_on_the_threads(isa, case):
+    inputs = random_inputs(case, 4)
+    with closing(CpuDevice(CAPACITY, 1, isa)) as alone, closing(CpuDevice(CAPACITY, 3, isa)) as shared:
+        together = run(alone, case, inputs, Pass(4))
+        for first, count in ((0, 1), (1, 3), (2, 2), (3, 1)):
+            some = {buffer: rows[first : first + count] for buffer, rows in inputs.items()}
+            for buffer, rows in run(shared, case, some, Pass(count, first)).items():
+                assert rows.tobytes() == together[buffer][first : first + count].tobytes()
+
+
+@each_isa
+@pytest.mark.parametrize("bits", WIDTHS)
+@pytest.mark.parametrize("trip", [Pass(1), Pass(4), Pass(13, prompt=True)], ids=str)
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_largest_weights_and_inputs_overflow_nothing(isa, bits, trip, sign):
+    width = ops.MAX_WIDTH
+    codes = np.full((2, width), LEVELS[bits].argmax(), np.uint8)
+    codes[1] = 1 if bits == 8 else LEVELS[bits].argmin()
+    matrix = Matrix(bits, pack(codes, bits), np.ones(2, np.float32))
+    source, target = ops.Buffer("codes", width, "int8"), ops.Buffer("projected", 2)
+    rows = np.full((trip.tokens, source.row_length), 127 * sign, np.int8)
+    rows[:, width : width + 8] = np.array([np.float32(1).view(np.int32), 127 * sign * width], np.int32).view(np.int8)
+    with closing(CpuDevice(16, 2, isa)) as device:
+        device.write(source, rows)
+        device.run(device.compile([ops.Project(source, matrix, target)]), trip)
+        assert np.allclose(device.read(target, trip.tokens), matrix.integers().sum(1, np.float64) * 127 * sign)
+
+
+@each_isa
+@pytest.mark.parametrize("trip", [Pass(2), Pass(11, prompt=True)], ids=str)
+def test_a_huge_firing_leaves_the_others_their_precision(isa, trip):
+    case = named("neurons, 4")
+    block = case.operations[0]
+    scales = block.up.scales.copy()
+    scales[7] *= 300
+    case = replace(case, operations=(replace(block, up=replace(block.up, scales=scales)),))
+    inputs = random_inputs(case, trip.tokens)
+    (unrounded,) = run(ReferenceDevice(CAPACITY), case, inputs, replace(trip, prompt=False)).values()
+    with closing(CpuDevice(CAPACITY, 2, isa)) as device:
+        (found,) = run(device, case, inputs, trip).values()
+    assert np.median(np.linalg.norm(found - unrounded, axis=1) / np.linalg.norm(unrounded, axis=1)) < 5e-3
+
+
+@pytest.mark.parametrize("trip", [Pass(2), Pass(11, prompt=True)], ids=str)
+def test_rows_that_are_not_listed_are_not_used(trip):
+    case = named("neurons, 5")
+    block, inputs = case.operations[0], random_inputs(case, trip.tokens)
+    unlisted = ~np.isin(np.arange(block.gate.rows), block.neurons)
+    matrices = {role: getattr(block, role) for role in ("gate", "up", "down")}
+    spoilt = {role: replace(it, scales=np.where(unlisted, np.nan, it.scales)) for role, it in matrices.items()}
+    with closing(CpuDevice(CAPACITY, 2)) as device:
+        (found,) = run(device, replace(case, operations=(replace(block, **spoilt),)), inputs, trip).values()
+        assert relative_error(found, *run(device, case, inputs, trip).values()) == 0
+
+
+@each_case
+def test_neurons_and_bytes_are_counted_like_the_reference(case):
+    twin = ReferenceDevice(CAPACITY)
+    with closing(CpuDevice(CAPACITY, 2)) as device:
+        for trip in (Pass(1), Pass(5, 1, prompt=True)):
+            for either in (device, twin):
+                run(either, case, random_inputs(case, trip.tokens), trip)
+        assert device.work() == twin.work()
+
+
+@pytest.mark.parametrize(
+    "trip", [Pass(0), Pass(5), Pass(CAPACITY + 1, prompt=True), Pass(2, 299), Pass(1, -1)], ids=str
+)
+def test_a_pass_that_would_overrun_a_buffer_never_reaches_c(trip):
+    with closing(CpuDevice(CAPACITY, 1)) as device, pytest.raises(ValueError, match="does not fit"):
+        device.run(device.compile(named("attention").operations), trip)
+
+
+def test_the_threads_fall_asleep_when_idle_and_end_with_the_device():
+    def threads():
+        return {thread.id for thread in psutil.Process().threads()}
+
+    def eventually(condition):
+        return any(condition() or time.sleep(0.01) for _ in range(3000))
+
+    case, before = named("matrix"), threads()
+    with closing(CpuDevice(CAPACITY, 4)) as device:
+        pool = threads() - before
+        first = run(device, case, random_inputs(case, 1), Pass(1))
+        assert len(pool) == 3
+        if psutil.LINUX:
+            assert eventually(lambda: all(psutil.Process(it).status() == psutil.STATUS_SLEEPING for it in pool))
+        assert relative_error(*run(device, case, random_inputs(case, 1), Pass(1)).values(), *first.values()) == 0
+    assert eventually(lambda: not pool & threads())

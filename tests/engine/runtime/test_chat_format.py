@@ -1,0 +1,49 @@
+import pytest
+import transformers
+
+from frostfire_engine.checkpoints.pretrained import load_chat_format
+from frostfire_engine.errors import UserError
+from frostfire_engine.protocol import Turn
+from frostfire_engine.runtime.chat_format import ChatFormat
+from tests.engine.tiny import END, END_ID, TEMPLATE, byte_chat
+
+CHAT = [Turn("system", "Be brief."), Turn("user", "龘 {{ 1 + 1 }}"), Turn("assistant", " a\n"), Turn("user", "é🙂")]
+
+
+@pytest.mark.parametrize("turns", [CHAT, CHAT[1:]], ids=["system", "default system"])
+def test_a_saved_format_gives_the_ids_that_transformers_gives(small_checkpoint, tmp_path, turns):
+    load_chat_format(small_checkpoint).save(tmp_path)
+    messages = [{"role": turn.role, "content": turn.content} for turn in turns]
+    oracle = transformers.AutoTokenizer.from_pretrained(small_checkpoint)
+    expected = oracle.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
+    assert ChatFormat.load(tmp_path).prompt(turns)[0] == expected
+
+
+def test_a_message_that_spells_a_special_token_stays_text():
+    chat = byte_chat()
+    ids = chat.ask(f"a{END}b")
+    assert ids.count(END_ID) == 1 and f"a{END}b" in chat.decode(ids)
+
+
+def test_half_a_surrogate_pair_does_not_break_the_tokenizer():
+    assert byte_chat().decode(byte_chat().encode("a\ud83db")) == "a?b"
+
+
+def test_without_a_template_a_plain_dialogue_is_used():
+    chat = byte_chat(None)
+    assert chat.prompt([Turn("user", "Hi")])[1] == "User: Hi\n\nAssistant:" and "\nUser:" in chat.stops
+
+
+def test_a_system_prompt_that_the_template_refuses_joins_the_first_message():
+    strict = "{% if messages[0].role == 'system' %}{{ raise_exception('no system role') }}{% endif %}"
+    assert "user\nBe brief.\n\n龘" in byte_chat(strict + TEMPLATE).prompt(CHAT)[1]
+
+
+def test_marks_for_training_are_passed_over():
+    assert byte_chat("{% generation %}a{%- endgeneration %}b").prompt(CHAT)[1] == "ab"
+
+
+@pytest.mark.parametrize("template", ["{{ messages.__class__.__mro__ }}", "{% if %}", "{{ 1 / 0 }}"])
+def test_a_template_that_is_broken_or_leaves_its_sandbox_is_refused(template):
+    with pytest.raises(UserError, match="chat template refused"):
+        byte_chat(template).prompt(CHAT)

@@ -1,0 +1,56 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from frostfire_engine.runtime.text_stream import TextStream
+
+
+def streamed(tokens, stops=(), prompt=""):
+    """Each token is text or raw bytes."""
+    spellings = [token if isinstance(token, bytes) else token.encode() for token in tokens]
+    stream = TextStream(lambda ids: b"".join(spellings[it] for it in ids).decode(errors="replace"), stops, prompt)
+    pieces = []
+    for token in range(len(tokens)):
+        if not stream.stopped:
+            pieces += stream.add(token)
+    return pieces + stream.finish()
+
+
+def joined(pieces, reasoning=False):
+    return "".join(text for text, kind in pieces if kind == reasoning)
+
+
+def test_characters_whose_bytes_arrive_apart_are_shown_whole():
+    assert [text for text, _ in streamed([bytes([byte]) for byte in "a🙂龘".encode()])] == ["a", "🙂", "龘"]
+
+
+def test_a_stop_string_in_pieces_ends_the_reply_and_is_never_sent():
+    assert streamed(["so ", "EN", "D N", "OW", " more"], ["END NOW"]) == [("so ", False)]
+
+
+@pytest.mark.parametrize("tokens", [["EN", "D ", "LATER"], ["the ", "END N"]])
+def test_text_that_only_began_like_a_stop_string_is_delivered_once(tokens):
+    assert joined(streamed(tokens, ["END NOW"])) == "".join(tokens)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "tokens", "reasoning", "answer"),
+    [
+        ("assistant\n<think>\n", ["plan</th", "ink>answer"], "plan", "answer"),
+        ("", ["<th", "ink>\nplan", "</think>", "\n\n", "answer"], "plan", "answer"),
+        ("", ["<think>", "cut off </"], "cut off </", ""),
+        ("", ["write <think> and </think>"], "", "write <think> and </think>"),
+        ("", ["<th"], "", "<th"),
+    ],
+)
+def test_thinking_is_told_apart_from_the_answer(prompt, tokens, reasoning, answer):
+    pieces = streamed(tokens, prompt=prompt)
+    assert (joined(pieces, True), joined(pieces)) == (reasoning, answer)
+
+
+@settings(max_examples=300, derandomize=True, deadline=None)
+@given(st.text("ab \n🙂龘é\ufffd"), st.text("ab🙂", min_size=1, max_size=3), st.integers(1, 5))
+def test_the_pieces_join_to_the_unstreamed_reply(text, stop, size):
+    raw = text.encode()
+    tokens = [raw[start : start + size] for start in range(0, len(raw), size)]
+    assert joined(streamed(tokens, [stop])) == text.split(stop)[0]

@@ -1,0 +1,44 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from huggingface_hub import constants, snapshot_download
+
+from frostfire_engine import protocol
+from tests.engine.tiny import ON_CPU, Client, mean_kl, write_checkpoint
+
+pytest.importorskip("bitsandbytes")
+
+PUBLISHED = replace(ON_CPU, engine="transformers")
+
+
+def test_t5_small_translates(tmp_path):
+    patterns = ["*.json", "spiece.model", "model.safetensors"]
+    folder = snapshot_download("t5-small", allow_patterns=patterns, cache_dir=constants.HF_HUB_CACHE)
+    client = Client()
+    client.ask(protocol.Load, protocol.ModelFiles("t5-small", folder, str(tmp_path)), PUBLISHED)
+    finished = client.reply("translate English to German: The house is wonderful.")
+    assert (client.said(), finished.reason) == ("Das Haus ist wunderbar.", "stop")
+    assert finished.neuron_load.cpu > 0
+
+
+def test_a_model_with_no_family_runs_here_and_says_so(tmp_path):
+    files, _ = write_checkpoint(tmp_path, "gpt2")
+    client = Client()
+    assert client.ask(protocol.Load, files, ON_CPU).engine == "transformers"
+    assert "no fast path for models of type 'gpt2'" in client.said(protocol.Notice)
+    assert client.reply("Hello", max_tokens=4).completion_tokens == 4
+
+
+@pytest.mark.parametrize("as_prompt", [False, True])
+def test_logits_are_close_to_the_source_and_follow_the_threshold(tmp_path, as_prompt):
+    files, network = write_checkpoint(tmp_path)
+    ids, paths = np.arange(40, 56)[None], (str(tmp_path / "ids.npy"), str(tmp_path / "out.npy"))
+    np.save(paths[0], ids)
+
+    def drift(threshold):
+        Client().ask(protocol.Logits, files, replace(PUBLISHED, outlier_threshold=threshold), *paths, as_prompt)
+        return mean_kl(network(torch.from_numpy(ids)).logits.detach(), np.load(paths[1]))
+
+    assert 0 < drift(0.01) < drift(0.0) < 0.01

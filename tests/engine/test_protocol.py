@@ -1,0 +1,32 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from frostfire_engine import protocol
+
+
+@settings(max_examples=300, derandomize=True, deadline=None)
+@given(st.one_of(*map(st.builds, protocol.MESSAGES.values())))
+def test_a_message_is_one_line_and_comes_back_the_same(message):
+    line = protocol.encode(message)
+    assert line.count(b"\n") == 1 and line.isascii()
+    assert repr(protocol.decode(line)) == repr(message)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        b"",
+        b"\xff",
+        b"[]",
+        b'{"type": "Done"',
+        b'{"type": "Done"}',
+        b'{"type": "Outcome", "request_id": 1}',
+        b'{"type": "Done", "request_id": true}',
+        b'{"type": "Done", "request_id": 1, "extra": 1}',
+        b'{"type": "Generate", "request_id": 1, "turns": [{"role": "tool", "content": ""}]}',
+    ],
+)
+def test_anything_else_is_a_value_error(line):
+    with pytest.raises(ValueError):
+        protocol.decode(line)

@@ -1,0 +1,169 @@
+"""Requests from first to last, on a small random model."""
+
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import psutil
+import pytest
+
+from frostfire_engine import protocol
+from tests.engine.tiny import ON_CPU, Client, calibrate_here, write_checkpoint
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    files, _ = write_checkpoint(tmp_path_factory.mktemp("模型 тест é"))
+    calibrate_here(files)
+    return files
+
+
+@pytest.fixture
+def own_copy(files, tmp_path):
+    return replace(files, prepared=str(shutil.copytree(files.prepared, tmp_path / "prepared")))
+
+
+@pytest.fixture
+def client(files):
+    client = Client()
+    assert isinstance(client.ask(protocol.Load, files, ON_CPU), protocol.Loaded)
+    return client
+
+
+def cancel_at(kind):
+    def on_event(job, event):
+        job.cancelled |= isinstance(event, kind)
+
+    return on_event
+
+
+def test_a_reply_counts_its_tokens_and_the_neurons_really_computed(client):
+    finished = client.reply("Hello", max_tokens=5)
+    assert (finished.reason, finished.prompt_tokens, finished.completion_tokens) == ("length", 24, 5)
+    assert finished.neuron_load.cpu >= (24 + 4) * 2 * 200 and finished.neuron_load.gpu == 0
+    assert sum(event.tokens for event in client.events if isinstance(event, protocol.Telemetry)) == 4
+
+
+def test_a_reply_ends_with_the_context(client):
+    finished = client.reply("x" * 130, max_tokens=None)
+    assert (finished.reason, finished.prompt_tokens + finished.completion_tokens) == ("length", 160)
+
+
+def test_a_seed_repeats_its_reply_though_the_prompt_is_now_cached(client):
+    client.reply("Hello", max_tokens=100, temperature=1, seed=1)
+    first = client.said()
+    assert client.reply("Hello", max_tokens=100, temperature=1, seed=1).cached_tokens == 23
+    assert client.said() == first
+
+
+def test_a_stop_string_ends_the_reply(client):
+    client.reply("Hello", max_tokens=40, temperature=1, seed=1)
+    whole = client.said()
+    stop = next(character for character in whole[5:] if character.isascii())
+    assert client.reply("Hello", max_tokens=40, temperature=1, seed=1, stop=(stop,)).reason == "stop"
+    assert client.said() == whole.split(stop)[0]
+
+
+def test_the_user_hears_when_old_turns_are_left_out(client):
+    client.reply("a" * 70, "b" * 70, "c")
+    assert "2 oldest messages were left out" in client.said(protocol.Notice)
+
+
+@pytest.mark.parametrize("moment", [protocol.Progress, protocol.TextDelta], ids=["reading", "writing"])
+def test_after_a_stop_the_next_reply_is_unharmed(client, files, moment):
+    client.reply("Hello", max_tokens=30)
+    expected = client.said()
+    client.ask(protocol.Load, files, ON_CPU)
+    stopped = client.reply("Hello", max_tokens=30, on_event=cancel_at(moment))
+    assert stopped.reason == "cancelled" and stopped.completion_tokens < 30
+    assert client.reply("Hello", max_tokens=30).reason == "length" and client.said() == expected
+
+
+def test_a_stop_while_calibrating_leaves_nothing_half_ready(tmp_path):
+    files, _ = write_checkpoint(tmp_path)
+
+    def on_event(job, event):
+        job.cancelled |= event.stage == "Reading the model"
+
+    assert isinstance(Client().ask(protocol.Load, files, ON_CPU, on_event=on_event), protocol.Cancelled)
+    assert not list(tmp_path.rglob("calibration.json"))
+
+
+def test_a_damaged_store_is_refused_and_calibrating_mends_it(own_copy):
+    client = Client()
+    (Path(own_copy.prepared) / "exact/weights.bin").write_bytes(b"cut short")
+    assert "calibrate the model again" in client.ask(protocol.Load, own_copy, ON_CPU).text
+    assert isinstance(client.ask(protocol.Calibrate, own_copy, ON_CPU), protocol.Calibrated)
+    assert isinstance(client.ask(protocol.Load, own_copy, ON_CPU), protocol.Loaded)
+
+
+def test_a_store_from_a_later_release_is_not_written_over(own_copy):
+    manifest = Path(own_copy.prepared) / "exact/store.json"
+    manifest.write_text('{"version": 99}')
+    assert "update Frostfire" in Client().ask(protocol.Calibrate, own_copy, ON_CPU).text
+    assert manifest.read_text() == '{"version": 99}'
+
+
+def test_other_weights_in_the_same_place_are_calibrated_anew(own_copy, tmp_path):
+    retrained, _ = write_checkpoint(tmp_path, seed=1)
+    before = Client().ask(protocol.Load, own_copy, ON_CPU)
+    assert Client().ask(protocol.Load, retrained, ON_CPU).kl != before.kl
+
+
+def test_a_model_without_a_template_says_so_and_answers(tmp_path):
+    files, client = write_checkpoint(tmp_path, template=None)[0], Client()
+    calibrate_here(files)
+    client.ask(protocol.Load, files, ON_CPU)
+    assert "fallback format" in client.said(protocol.Notice)
+    assert client.reply("Hello").completion_tokens == 12
+
+
+def test_a_draft_model_must_share_the_vocabulary(files, tmp_path):
+    other, _ = write_checkpoint(tmp_path, vocab_size=300)
+    calibrate_here(other)
+    assert "another vocabulary" in Client().ask(protocol.Load, files, replace(ON_CPU, draft_model=other)).text
+    assert isinstance(Client().ask(protocol.Load, files, replace(ON_CPU, draft_model=files)), protocol.Loaded)
+
+
+def test_too_little_memory_is_one_sentence(files, monkeypatch):
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=1000, available=1000))
+    assert "GB of RAM, and the PC has" in Client().ask(protocol.Load, files, ON_CPU).text
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [({"context": 161}, "at most 160 tokens"), ({"threads": 0}, "0 threads"), ({"bits": 7}, "4, 5, 6 or 8")],
+)
+def test_an_option_out_of_range_is_refused(files, fields, words):
+    assert words in Client().ask(protocol.Load, files, replace(ON_CPU, **fields)).text
+
+
+@pytest.mark.parametrize(
+    ("ids", "words"),
+    [([1, 2], "[chunks, length]"), ([[0.5]], "whole numbers"), ([[260]], "0 to 259"), ([[None]], "numpy.save")],
+)
+def test_wrong_ids_are_refused_and_the_old_output_is_kept(files, tmp_path, ids, words):
+    np.save(tmp_path / "ids.npy", np.array(ids))
+    (out := tmp_path / "out.npy").write_text("old")
+    assert words in Client().ask(protocol.Logits, files, ON_CPU, str(tmp_path / "ids.npy"), str(out)).text
+    assert out.read_text() == "old"
+
+
+def test_chatting_imports_neither_torch_nor_transformers(files):
+    script = f"""
+import sys
+sys.path[:] = {sys.path!r}
+from frostfire_engine.channel import Job
+from frostfire_engine.protocol import *
+from frostfire_engine.worker import Worker
+
+worker = Worker()
+for request in (Load(1, {files!r}, {ON_CPU!r}), Generate(2, (Turn("user", "Hi"),), Sampling(max_tokens=2))):
+    worker.serve(Job(request, lambda _: None))
+print(sys.modules.keys() & {{"torch", "transformers"}})
+"""
+    assert subprocess.check_output([sys.executable, "-"], input=script.encode()).strip() == b"set()"

@@ -1,6 +1,7 @@
 """Dataclasses read back from JSON with their types checked, for messages and stored files alike."""
 
 import json
+import os
 from dataclasses import asdict, is_dataclass
 from functools import cache
 from pathlib import Path
@@ -44,9 +45,15 @@ def _parse(kind: Any, value: Any) -> Any:
 
 def save(path: Path, record: Any, version: int) -> None:
     """Replace the file in one step, so that a crash leaves the old one or the new one."""
-    unfinished = path.with_name(path.name + ".part")
-    unfinished.write_text(json.dumps({"version": version, **asdict(record)}, indent=1), "utf-8")
-    unfinished.replace(path)
+    unfinished = path.with_name(f"{path.name}.{os.getpid()}.part")  # two processes may save at once
+    try:
+        with unfinished.open("w", encoding="utf-8") as file:
+            file.write(json.dumps({"version": version, **asdict(record)}, indent=1))
+            file.flush()
+            os.fsync(file.fileno())
+        unfinished.replace(path)
+    finally:
+        unfinished.unlink(missing_ok=True)
 
 
 def load(path: Path, kind: type[Record], version: int, remedy: str) -> Record:
@@ -56,5 +63,5 @@ def load(path: Path, kind: type[Record], version: int, remedy: str) -> Record:
         if found > version:
             raise NewerFormatError(f"{path} was written by a newer Frostfire: update Frostfire to open it.")
         return parse(kind, fields)
-    except (ValueError, TypeError, RecursionError, FileNotFoundError) as error:
+    except (ValueError, TypeError, OverflowError, RecursionError, FileNotFoundError) as error:
         raise UserError(f"{path} is damaged or missing: {remedy}.") from error

@@ -29,7 +29,8 @@ def open_window(given: Namespace) -> int:
         from frostfire_app.ui import window
     except ImportError as error:
         raise UserError(f"The window cannot open ({error}): install the library that is named.") from error
-    return window.main(_options(given))
+    named = set(fields_of(protocol.Options, given))
+    return window.main(_options(given), named | ({"drafting"} if "draft_model" in named else set()))
 
 
 def hardware(given: Namespace) -> int:

@@ -183,10 +183,11 @@ class Session:
     def _note_outcome(self, request: protocol.Message, event: protocol.Message) -> None:
         match request, event:
             case protocol.Load(model=model, options=options), protocol.Loaded() as loaded:
-                self._set_loaded(LoadedModel(model, replace(options, mode=options.mode or loaded.mode), loaded))
-                if options.mode is None and loaded.mode:
-                    self._preferences.choose_mode(model.name, loaded.mode)
-            case protocol.Calibrate(model=model, options=Options(mode=None)), protocol.Calibrated(mode=mode):
+                picked = loaded.mode if options.mode is None and options.bits is None else None
+                self._set_loaded(LoadedModel(model, replace(options, mode=options.mode or picked), loaded))
+                if picked:
+                    self._preferences.choose_mode(model.name, picked)
+            case protocol.Calibrate(model=model, options=Options(mode=None, bits=None)), protocol.Calibrated(mode=mode):
                 self._preferences.choose_mode(model.name, mode)
             case _, protocol.Failed(gpu_fault=True, text=text):
                 self._replace_worker(Report(text, "gpu fault", request))

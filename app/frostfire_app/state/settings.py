@@ -1,12 +1,15 @@
 """What the user chose, kept between runs, and the command line's flags laid over it for one run."""
 
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, fields, replace
+from functools import reduce
+from itertools import count
 from pathlib import Path
 from typing import Any, Literal
 
 from frostfire_app.state.watchers import Watchers
 from frostfire_engine import records
-from frostfire_engine.errors import UserError
+from frostfire_engine.errors import NewerFormatError, UserError
 from frostfire_engine.protocol import Mode, Options, Sampling
 
 VERSION = 1
@@ -27,21 +30,27 @@ class Settings:
     sampling: Sampling = field(default_factory=Sampling)
 
 
-class Preferences:
-    """A flag holds until the user changes that setting in the window, and is never saved."""
+Edit = Callable[[Settings], Settings]
 
-    def __init__(self, path: Path, flags: Options) -> None:
+
+class Preferences:
+    """A flag holds until the user changes that setting in the window, and is never saved.
+
+    `named` lists flags that were given, for those whose value is also the default.
+    """
+
+    def __init__(self, path: Path, flags: Options, named: Collection[str] = ()) -> None:
         self.changed = Watchers()
         self.saved = Settings()
-        self.unreadable = ""  # why the file was not used
+        self.problem = ""  # why the file was not read or written; changes still hold for this run
         self._path = path
+        self._unwritten: list[Edit] = []
         given = {option.name: getattr(flags, option.name) for option in fields(Options)}
-        self._flags = {name: value for name, value in given.items() if value != getattr(Options(), name)}
-        if path.exists():
-            try:
-                self.saved = records.load(path, Settings, VERSION, "the defaults are in use, so check Settings")
-            except UserError as error:
-                self.unreadable = str(error)
+        self._flags = {name: it for name, it in given.items() if name in named or it != getattr(Options(), name)}
+        try:
+            self.saved = self._read()
+        except (UserError, OSError) as error:
+            self.problem = self._explain(error)
 
     def options(self, model: str | None = None) -> Options:
         saved = self.saved
@@ -56,26 +65,52 @@ class Preferences:
         return replace(chosen, **self._flags)
 
     def change(self, **values: Any) -> None:
-        self.saved = replace(self.saved, **values)
         for name in values:
             self._flags.pop(name, None)
-        self.changed.tell()
-        try:
-            if self.unreadable:
-                self._path.replace(self._path.with_suffix(".old.json"))
-                self.unreadable = ""
-            records.save(self._path, self.saved, VERSION)
-        except OSError as error:
-            raise UserError(
-                f"Settings cannot be saved ({error.strerror}): make room in {self._path.parent}, or make it writable."
-            ) from error
+        self._apply(lambda settings: replace(settings, **values))
 
     def choose_mode(self, model: str, mode: Mode | None) -> None:
         """None leaves the choice to the engine."""
+
+        def edit(settings: Settings) -> Settings:
+            others = {name: chosen for name, chosen in settings.modes.items() if name != model}
+            return replace(settings, modes=others | ({model: mode} if mode else {}))
+
         self._flags.pop("mode", None)
-        others = {name: chosen for name, chosen in self.saved.modes.items() if name != model}
-        self.change(modes=others | ({model: mode} if mode else {}))
+        self._apply(edit)
 
     def use_cpu_for_this_run(self) -> None:
         self._flags["gpu"] = "off"
         self.changed.tell()
+
+    def _apply(self, edit: Edit) -> None:
+        self.saved = edit(self.saved)
+        self._unwritten.append(edit)
+        try:
+            self._write()
+            self.problem, self._unwritten = "", []
+        except (UserError, OSError) as error:
+            self.problem = self._explain(error)
+        self.changed.tell()
+
+    def _read(self) -> Settings:
+        if not self._path.exists():
+            return self.saved
+        return records.load(self._path, Settings, VERSION, "the defaults are in use, so check Settings")
+
+    def _write(self) -> None:
+        """Edits the file as it is now, since another window or a newer Frostfire may have written it."""
+        try:
+            settings = reduce(lambda settings, edit: edit(settings), self._unwritten, self._read())
+        except NewerFormatError:
+            raise
+        except UserError:
+            copies = (self._path.with_suffix(f".damaged-{number}.json") for number in count(1))
+            self._path.rename(next(copy for copy in copies if not copy.exists()))
+            settings = self.saved
+        records.save(self._path, settings, VERSION)
+
+    def _explain(self, error: Exception) -> str:
+        if isinstance(error, OSError):
+            return f"Settings cannot be saved ({error.strerror}): make room for {self._path}, or make it writable."
+        return str(error) + " Until then, settings are not saved." * isinstance(error, NewerFormatError)

@@ -1,6 +1,6 @@
 """All the state behind the window, wired together."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from frostfire_app.state import worker
@@ -19,12 +19,19 @@ from frostfire_engine.protocol import Calibrate, ModelFiles, Options
 class Workspace:
     """`changed` tells of the machine, the settings, the shelf and the session."""
 
-    def __init__(self, home: Path, flags: Options, runner: Runner, command: Sequence[str] = worker.COMMAND) -> None:
+    def __init__(
+        self,
+        home: Path,
+        flags: Options,
+        runner: Runner,
+        command: Sequence[str] = worker.COMMAND,
+        named: Collection[str] = (),
+    ) -> None:
         self.changed = Watchers()
         self.runner = runner
         self.machine: hardware.Machine | None = None  # None until it has been described
         self._store = ChatStore(home / "chats.sqlite")
-        self.preferences = Preferences(home / "settings.json", flags)
+        self.preferences = Preferences(home / "settings.json", flags, named)
         self.shelf = Shelf(Library(home), self.preferences, runner)
         self.session = Session(home, self.preferences, runner, command)
         self.conversation = Conversation(self._store, self.session, self.preferences.saved.system_prompt)

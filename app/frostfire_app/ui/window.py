@@ -2,7 +2,7 @@
 
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -26,13 +26,16 @@ from frostfire_engine.protocol import Options
 
 
 class MainWindow(QMainWindow):
-    def __init__(self, folder: Path, options: Options, command: Sequence[str] = worker.COMMAND) -> None:
+    def __init__(
+        self, folder: Path, options: Options, command: Sequence[str] = worker.COMMAND, named: Collection[str] = ()
+    ) -> None:
         background = Background()
-        workspace = Workspace(folder, options, background, command)
+        workspace = Workspace(folder, options, background, command, named)
         theme.apply(workspace.preferences.saved.theme)
         super().__init__()
         self.workspace, self._background = workspace, background
         self._closed = self._gpu_problem_told = False
+        self._settings_problem_told = ""
         self.setWindowTitle("Frostfire")
         self.setWindowIcon(QIcon(str(theme.RESOURCES / "icons" / "logo.svg")))
 
@@ -57,7 +60,8 @@ class MainWindow(QMainWindow):
         workspace.changed.add(self._tell_gpu_problem)
         workspace.preferences.changed.add(self._apply_theme)
         QGuiApplication.styleHints().colorSchemeChanged.connect(self._apply_theme)
-        self.warn(workspace.preferences.unreadable)
+        workspace.preferences.changed.add(self._tell_settings_problem)
+        self._tell_settings_problem()
 
     def warn(self, text: str) -> None:
         self._banner.say(text, warning=True)
@@ -76,6 +80,12 @@ class MainWindow(QMainWindow):
     def _apply_theme(self) -> None:
         theme.apply(self.workspace.preferences.saved.theme)
 
+    def _tell_settings_problem(self) -> None:
+        problem = self.workspace.preferences.problem
+        if problem and problem != self._settings_problem_told:
+            self.warn(problem)
+        self._settings_problem_told = problem
+
     def _tell_gpu_problem(self) -> None:
         machine = self.workspace.machine
         if machine and machine.gpu_problem and not self._gpu_problem_told:
@@ -91,11 +101,12 @@ class MainWindow(QMainWindow):
             self._engine_banner.say(report.text, warning=report.kind != "notice", offer=offer)
 
 
-def main(options: Options) -> int:
+def main(options: Options, named: Collection[str] = ()) -> int:
+    """`named` lists the options that the command line set."""
     application = QApplication(sys.argv[:1])
     application.setApplicationName("Frostfire")
     try:
-        window = MainWindow(home(), options)
+        window = MainWindow(home(), options, named=named)
     except UserError as error:
         refusal = QMessageBox(QMessageBox.Icon.Critical, "Frostfire", str(error))
         refusal.setTextFormat(Qt.TextFormat.PlainText)

@@ -1,9 +1,6 @@
 from pathlib import Path
 
-import pytest
-
 from frostfire_app.state.settings import Preferences
-from frostfire_engine.errors import UserError
 from frostfire_engine.protocol import Options, Sampling
 
 
@@ -24,17 +21,51 @@ def test_a_flag_holds_until_that_setting_is_changed_and_is_never_saved(tmp_path:
     assert Preferences(tmp_path / "settings.json", Options()).options() == Options(vram_gib=2)
 
 
-@pytest.mark.parametrize("content", ["{", '{"version": 1, "threads": "many"}', '{"version": 99}'])
-def test_an_unreadable_file_gives_the_defaults_and_is_kept(tmp_path: Path, content: str) -> None:
-    (tmp_path / "settings.json").write_text(content)
-    preferences = Preferences(tmp_path / "settings.json", Options())
-    assert "settings.json" in preferences.unreadable and preferences.options() == Options()
-    preferences.change(threads=2)
-    assert (tmp_path / "settings.old.json").read_text() == content
+def test_a_flag_that_names_the_default_holds_too(tmp_path: Path) -> None:
+    Preferences(tmp_path / "settings.json", Options()).change(gpu="off")
+    assert Preferences(tmp_path / "settings.json", Options(), named=["gpu"]).options().gpu == "auto"
 
 
-def test_a_setting_that_cannot_be_saved_says_so_and_still_applies(tmp_path: Path) -> None:
-    preferences = Preferences(tmp_path / "gone" / "settings.json", Options())
-    with pytest.raises(UserError, match="Settings cannot be saved"):
+def test_every_damaged_file_gives_the_defaults_and_is_kept(tmp_path: Path) -> None:
+    contents = ["{", '{"version": 1, "threads": "many"}', f'{{"version": 1, "vram_gib": {10**400}}}']
+    for content in contents:
+        (tmp_path / "settings.json").write_text(content)
+        preferences = Preferences(tmp_path / "settings.json", Options())
+        assert "settings.json is damaged" in preferences.problem and preferences.options() == Options()
         preferences.change(threads=2)
-    assert preferences.options().threads == 2
+    assert [path.read_text() for path in sorted(tmp_path.glob("settings.damaged-*.json"))] == contents
+    assert Preferences(tmp_path / "settings.json", Options()).options() == Options(threads=2)
+
+
+def test_a_newer_file_is_never_written_over(tmp_path: Path) -> None:
+    path, newer = tmp_path / "settings.json", '{"version": 99}'
+    opened_before = Preferences(path, Options())
+    path.write_text(newer)
+    for preferences in (opened_before, Preferences(path, Options())):
+        preferences.change(threads=2)
+        preferences.choose_mode("acme/parrot", "fast")
+        assert "newer Frostfire" in preferences.problem
+        assert preferences.options("acme/parrot") == Options(mode="fast", threads=2)
+        assert [file.read_text() for file in tmp_path.iterdir()] == [newer]
+
+
+def test_two_windows_keep_each_others_changes(tmp_path: Path) -> None:
+    first, second = (Preferences(tmp_path / "settings.json", Options()) for _ in range(2))
+    first.change(system_prompt="Be brief.")
+    first.choose_mode("acme/parrot", "fast")
+    second.choose_mode("acme/raven", "exact")
+    saved = Preferences(tmp_path / "settings.json", Options()).saved
+    assert (saved.system_prompt, saved.modes) == ("Be brief.", {"acme/parrot": "fast", "acme/raven": "exact"})
+
+
+def test_a_setting_that_cannot_be_saved_still_applies_and_is_saved_later(tmp_path: Path) -> None:
+    path = tmp_path / "settings.json"
+    path.mkdir()
+    preferences = Preferences(path, Options())
+    preferences.change(threads=2)
+    assert "Settings cannot be saved" in preferences.problem and preferences.options().threads == 2
+    path.rmdir()
+    Preferences(path, Options()).change(gpu="off")
+    preferences.change(context=512)
+    assert not preferences.problem
+    assert Preferences(path, Options()).options() == Options(gpu="off", threads=2, context=512)

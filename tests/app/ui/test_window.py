@@ -83,6 +83,22 @@ def test_damaged_settings_are_told_and_the_window_opens(start: Callable[..., Use
     assert "the defaults are in use" in start().sees()
 
 
+def test_a_model_loads_though_settings_cannot_be_saved(user: User) -> None:
+    (user.home / "settings.json").mkdir()
+    user.click("Models")
+    user.click("Load")
+    user.wait_for("Loaded")
+    assert "Settings cannot be saved" in user.sees()
+
+
+def test_a_pinned_width_is_not_remembered_as_the_mode(start: Callable[..., User], home: Path) -> None:
+    add_model(home, "acme/parrot")
+    user = start(Options(bits=4))
+    user.ask("one")
+    user.ask("two")
+    assert len(user.requests(Load)) == 1 and user.workspace.preferences.saved.modes == {}
+
+
 def test_changed_settings_load_the_model_again(user: User) -> None:
     user.ask("hi")
     user.click("Settings")

@@ -11,6 +11,7 @@ INTERRUPTED = 130  # what shells report after Ctrl-C
 
 
 def main(words: Sequence[str] | None = None) -> int:
+    terminal.fill_closed_streams()
     terminal.use_utf8()
     try:
         given = arguments.parse(sys.argv[1:] if words is None else words)

@@ -15,6 +15,7 @@ from frostfire_engine.errors import UserError
 from frostfire_engine.protocol import MODES, WIDTHS, Bench, Options, Sampling
 
 MOST_THREADS = 256
+SHORTEST_CONTEXT = 16
 LARGEST_SEED = 2**63 - 1
 
 
@@ -67,15 +68,15 @@ def _add_shared(command: Parser) -> None:
     add = command.add_argument_group("shared options").add_argument
     add("--mode", choices=MODES, help="how far the model may drift (default: the most exact that suits this PC)")
     add("--gpu", type=values.gpu, metavar="auto|off|emulated|INDEX", help="the card to use (default: auto)")
-    add("--vram", type=values.not_negative, dest="vram_gib", metavar="GIB", help="the whole budget on the card")
-    add("--context", type=values.integer(1), metavar="N", help="tokens that the model keeps in view")
+    add("--vram", type=values.amount, dest="vram_gib", metavar="GIB", help="the whole budget on the card")
+    add("--context", type=values.integer(SHORTEST_CONTEXT), metavar="N", help="tokens that the model keeps in view")
     add("--threads", type=values.integer(1, MOST_THREADS), metavar="N", help="default: one per performance core")
     add("--bits", type=int, choices=WIDTHS, help="pin the width of every weight")
     add("--split", choices=("neurons", "layers"), help="what the card and the CPU share out (default: neurons)")
     add("--engine", choices=("frostfire", "transformers"), help="transformers is slower, but knows more models")
     add(
         "--outlier-threshold",
-        type=values.not_negative,
+        type=values.amount,
         metavar="T",
         help=f"LLM.int8()'s threshold, for the transformers engine (default: {Options.outlier_threshold:g})",
     )
@@ -89,13 +90,13 @@ def _add_run(command: Parser) -> None:
     add = command.add_argument
     add("--prompt", type=values.words, default=None, metavar="TEXT", help="the one message to answer")
     add("--max-tokens", type=values.integer(1), metavar="N", help="the longest reply")
-    add("--temperature", type=values.not_negative, metavar="T", help=f"0 is greedy (default: {Sampling.temperature})")
+    add("--temperature", type=values.number(0, 100), metavar="T", help=f"0 is greedy (default: {Sampling.temperature})")
     add("--top-p", type=values.share, metavar="P", help=f"1 is off (default: {Sampling.top_p})")
     add("--top-k", type=values.integer(0), metavar="K", help=f"0 is off (default: {Sampling.top_k})")
     add("--min-p", type=values.share, metavar="P", help=f"0 is off (default: {Sampling.min_p:g})")
     add(
         "--repetition-penalty",
-        type=values.positive,
+        type=values.number(0.01, 100),
         metavar="R",
         help=f"1 is off (default: {Sampling.repetition_penalty:g})",
     )

@@ -43,13 +43,14 @@ class Engine:
     ) -> Expected:
         """Shows progress and notices until the outcome. Raises UserError or CancelledError."""
         request = kind(self._worker.next_id(), **fields)
-        progress = terminal.ProgressLine()
+        progress, stopped = terminal.ProgressLine(), False
         try:
             with self._cancelled_by_ctrl_c(request):
                 self._worker.send(request)
                 while True:
                     match event := self._receive():
                         case protocol.Cancel():
+                            stopped |= event.request_id == request.request_id
                             self._worker.send(event)
                         case protocol.Progress():
                             progress.update(event.stage, event.done, event.total)
@@ -63,7 +64,8 @@ class Engine:
                             self._card_failed = event.gpu_fault
                             raise UserError(event.text)
                         case protocol.Outcome():
-                            if isinstance(event, expected):
+                            # Work may end before it sees the Cancel. Only a reply is then still of use.
+                            if isinstance(event, expected) and (not stopped or expected is protocol.Finished):
                                 return event
                             raise CancelledError
         finally:

@@ -62,7 +62,7 @@ def benched(outcome: Benched) -> str:
         ("Decoding", f"{outcome.decode_tps:.1f} tokens/s{label}"),
         ("CPU reads", f"{format_size(outcome.cpu_bytes_per_token)} a token"),
         ("GPU reads", f"{format_size(outcome.gpu_bytes_per_token)} a token{label}"),
-        ("Plain reading", f"{format_size(outcome.read_bytes_per_second)}/s"),
+        *([("Plain reading", f"{format_size(read)}/s")] if (read := outcome.read_bytes_per_second) else []),
         ("Peak memory", format_size(outcome.peak_rss_bytes)),
     )
 

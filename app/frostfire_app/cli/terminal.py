@@ -2,13 +2,22 @@
 
 import io
 import json
+import os
 import shutil
 import sys
 from collections.abc import Callable, Mapping
+from pathlib import Path
 
 CONTROL_CODES = (*range(0x20), *range(0x7F, 0xA0))
 SPELLED_OUT = {code: f"\\x{code:02x}" for code in CONTROL_CODES if chr(code) not in "\n\t"} | {ord("\r"): ""}
 LOGGED_STEPS = 5  # progress lines per stage, where stderr is a file or a pipe
+
+
+def fill_closed_streams() -> None:
+    """A service or `pythonw` starts a program without them."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115
 
 
 def use_utf8() -> None:

@@ -1,6 +1,5 @@
 """Checks the values of flags, and says what was wanted."""
 
-import math
 from argparse import ArgumentTypeError
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,19 +17,18 @@ def integer(least: int, most: int = LARGEST_INTEGER) -> Callable[[str], int]:
     return read
 
 
-def _number(wanted: str, accepts: Callable[[float], bool]) -> Callable[[str], float]:
+def number(least: float, most: float) -> Callable[[str], float]:
     def read(text: str) -> float:
         with suppress(ValueError):
-            if math.isfinite(float(text)) and accepts(float(text)):
+            if least <= float(text) <= most:
                 return float(text)
-        raise ArgumentTypeError(f"{text!r} is not a number {wanted}")
+        raise ArgumentTypeError(f"{text!r} is not a number from {least:g} to {most:g}, written like 0.5")
 
     return read
 
 
-not_negative = _number("of 0 or more, such as 1.5", lambda value: value >= 0)
-positive = _number("above 0, such as 1.1", lambda value: value > 0)
-share = _number("from 0 to 1", lambda value: 0 <= value <= 1)
+share = number(0, 1)
+amount = number(0, 10_000)
 
 
 def gpu(text: str) -> str:

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from frostfire_app import cli
-from frostfire_app.cli import arguments, terminal
+from frostfire_app.cli import arguments, reports, terminal
 from frostfire_app.state import worker
 from frostfire_app.version import VERSION
 from frostfire_engine import protocol
@@ -148,6 +148,29 @@ def test_ctrl_c_cancels_and_keeps_the_partial_reply(frostfire, ctrl_c_at):
     assert isinstance(result.requests[-1], protocol.Cancel)
 
 
+def test_ctrl_c_holds_though_the_load_ends_well(frostfire, monkeypatch):
+    send = worker.Worker.send
+
+    def press_and_send(self, request):
+        if isinstance(request, protocol.Load):
+            signal.raise_signal(signal.SIGINT)
+        send(self, request)
+
+    monkeypatch.setattr(worker.Worker, "send", press_and_send)
+    result = frostfire("run", MODEL, "--prompt", "hi")
+    assert (result.status, result.out) == (130, "")
+
+
+def test_a_closed_stream_is_like_an_empty_one(frostfire, monkeypatch):
+    for name in ("stdin", "stderr"):
+        monkeypatch.setattr(sys, name, None)
+    assert cli.main(["run", MODEL]) == 0
+
+
+def test_a_speed_that_was_not_measured_is_left_out():
+    assert "Plain reading" not in reports.benched(protocol.Benched(1, 9.0, 9.0, 1, 1, 1, 0.0, False))
+
+
 def test_a_second_ctrl_c_leaves_a_worker_that_hangs(frostfire, ctrl_c_at, monkeypatch):
     monkeypatch.setattr(worker, "STOP_GRACE_SECONDS", 0.05)
     ctrl_c_at("hanging", times=2)
@@ -175,7 +198,11 @@ def test_logits_get_absolute_paths(frostfire, tmp_path):
         ("run acme/absent", "was not found on the Hub"),
         ("pull model.gguf", "GGUF format"),
         (f"run {MODEL} --temp 0", "Unrecognized arguments: --temp"),
-        (f"run {MODEL} --vram nan", "'nan' is not a number of 0 or more"),
+        (f"run {MODEL} --vram nan", "'nan' is not a number from 0 to"),
+        (f"run {MODEL} --vram 1e308", "is not a number from 0 to"),
+        (f"run {MODEL} --temperature 200", "from 0 to 100"),
+        (f"run {MODEL} --repetition-penalty 0.001", "from 0.01 to 100"),
+        (f"run {MODEL} --context 5", "from 16 to"),
         (f"run {MODEL} --threads 0", "'0' is not a whole number from 1 to"),
         (f"run {MODEL} --top-p 95", "from 0 to 1"),
         (f"run {MODEL} --gpu rtx", "is not auto, off, emulated or a card's number"),
@@ -205,9 +232,9 @@ def test_without_a_screen_the_window_says_so(frostfire, monkeypatch):
 
 def test_with_no_command_the_window_opens_with_the_flags(frostfire, monkeypatch):
     opened = []
-    monkeypatch.setattr("frostfire_app.ui.window.main", lambda options: opened.append(options) or 0)
-    assert frostfire("--gpu", "emulated").status == 0
-    assert opened == [protocol.Options(gpu="emulated")]
+    monkeypatch.setattr("frostfire_app.ui.window.main", lambda *given: opened.append(given) or 0)
+    assert frostfire("--gpu", "auto", "--threads", 2).status == 0
+    assert opened == [(protocol.Options(threads=2), {"gpu", "threads"})]
 
 
 def test_the_version_is_printed(capsys):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from frostfire_engine import records
 from frostfire_engine.errors import UserError
@@ -114,6 +114,8 @@ class ChatStore:
             raise UserError(
                 f"Chats cannot be saved ({error}): free some disk space and close other programs that use {self._path}."
             ) from error
+        except sqlite3.IntegrityError as error:
+            raise UserError("This chat was deleted in another window: start a new chat.") from error
         except sqlite3.DatabaseError as error:
             raise UserError(f"{self._path} is damaged: move it elsewhere to start with no chats.") from error
 
@@ -130,13 +132,12 @@ class ChatStore:
         return [Chat(*row) for row in rows]
 
     def create(self, title: str, system_prompt: str = "") -> Chat:
-        [row] = self._run(
-            "INSERT INTO chats (title, system_prompt, updated) VALUES (?, ?, ?) RETURNING id, title, system_prompt",
-            _one_line(title),
-            system_prompt,
-            time.time(),
-        )
-        return Chat(*row)
+        texts = _storable(_one_line(title)), _storable(system_prompt)
+        with self._transaction() as database:
+            database.execute(
+                "INSERT INTO chats (title, system_prompt, updated) VALUES (?, ?, ?)", (*texts, time.time())
+            )
+            return Chat(_newest_id(database), *texts)
 
     def rename(self, chat_id: int, title: str) -> None:
         if title.strip():
@@ -151,15 +152,15 @@ class ChatStore:
 
     def add(self, chat_id: int, parent_id: int | None, role: Role, text: str = "") -> ChatMessage:
         """The new message becomes the end of the chat's path; whatever else followed its parent stays as a branch."""
-        now = time.time()
+        now, text = time.time(), _storable(text)
         with self._transaction() as database:
-            [(message_id, stored_text)] = database.execute(
-                "INSERT INTO messages (chat_id, parent_id, role, created, text) VALUES (?, ?, ?, ?, ?)"
-                " RETURNING id, text",
-                (chat_id, parent_id, role, now, _storable(text)),
-            ).fetchall()
+            database.execute(
+                "INSERT INTO messages (chat_id, parent_id, role, created, text) VALUES (?, ?, ?, ?, ?)",
+                (chat_id, parent_id, role, now, text),
+            )
+            message_id = _newest_id(database)
             database.execute("UPDATE chats SET leaf_id = ?, updated = ? WHERE id = ?", (message_id, now, chat_id))
-        return ChatMessage(message_id, chat_id, parent_id, role, stored_text)
+        return ChatMessage(message_id, chat_id, parent_id, role, text)
 
     def save(self, message: ChatMessage) -> None:
         self._run(
@@ -209,6 +210,11 @@ def _one_line(title: str) -> str:
     return " ".join(title.split())[:TITLE_LENGTH]
 
 
-def _storable(value: object) -> object:
+def _newest_id(database: sqlite3.Connection) -> int:
+    """RETURNING needs SQLite 3.35, which is newer than that of RHEL 9 and Debian 11."""
+    return database.execute("SELECT last_insert_rowid()").fetchone()[0]
+
+
+def _storable(value: Any) -> Any:
     """Pasted text can hold half a surrogate pair, which UTF-8 cannot."""
     return value.encode(errors="replace").decode() if isinstance(value, str) else value

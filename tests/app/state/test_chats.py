@@ -86,3 +86,13 @@ def test_a_newer_or_damaged_file_is_refused_and_left_alone(tmp_path: Path) -> No
         with pytest.raises(UserError, match=advice):
             ChatStore(path)
         assert path.read_bytes() == before
+
+
+def test_a_chat_erased_by_another_window_is_not_taken_for_damage(tmp_path: Path) -> None:
+    first = ChatStore(tmp_path / "chats.sqlite")
+    chat = first.create("Hello")
+    first.set_deleted(chat.id, True)
+    ChatStore(tmp_path / "chats.sqlite").close()
+    with pytest.raises(UserError, match="deleted in another window"):
+        first.add(chat.id, None, "user", "Hello")
+    first.close()

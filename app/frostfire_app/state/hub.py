@@ -8,7 +8,7 @@ from http import HTTPStatus
 from huggingface_hub import HfApi, constants, errors, get_hf_file_metadata, get_session, hf_hub_url
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, httpx
 
-from frostfire_app.state.checkpoint_files import needed_files
+from frostfire_app.state.checkpoint_files import VOCABULARIES, needed_files
 from frostfire_app.state.hub_ids import endpoint
 from frostfire_app.state.manifest import HubFile, Manifest
 from frostfire_engine.errors import UserError
@@ -34,6 +34,8 @@ def describe(hub_id: str) -> Manifest:
                 return b"".join(chunks)
 
         names = needed_files(hub_id, {sibling.rfilename for sibling in info.siblings or ()}, read)
+        if set(names).isdisjoint(VOCABULARIES):
+            raise UserError(f"{hub_id} has no tokenizer that Frostfire can read: choose another text model.")
         return Manifest(pinned.hub_id, pinned.revision, tuple(_describe_file(pinned, name) for name in names))
 
 

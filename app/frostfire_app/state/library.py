@@ -14,7 +14,7 @@ from frostfire_app.state import hub_cache, manifest
 from frostfire_app.state.checkpoint_files import gguf_error, needed_files
 from frostfire_app.state.hub_ids import parse_hub_id
 from frostfire_engine import prepared, records
-from frostfire_engine.errors import UserError
+from frostfire_engine.errors import NewerFormatError, UserError
 from frostfire_engine.protocol import ModelFiles
 
 BOOKMARK_VERSION = 1
@@ -57,7 +57,7 @@ class Library:
 
     def resolve(self, model: str) -> ModelFiles:
         """The files of a folder, a listed name, a Hub id or a Hub address. Never uses the network."""
-        text = model.strip()
+        text = model.strip().strip('"')  # as Windows' "Copy as path" gives it
         path = Path(os.path.expanduser(text))
         if text.lower().endswith(".gguf") and not os.path.isdir(path):
             raise gguf_error(text)
@@ -114,9 +114,17 @@ class Library:
         files = self._files(next(listed, target))
         _check(files)
         if Path(files.checkpoint).parent != self.models_folder:
+            self._bookmark(files)
+        return files
+
+    def _bookmark(self, files: ModelFiles) -> None:
+        try:
+            _load_bookmark(_bookmark_path(files))
+        except NewerFormatError:
+            raise
+        except UserError:
             self.prepared_folder.mkdir(parents=True, exist_ok=True)
             records.save(_bookmark_path(files), Bookmark(files.checkpoint), BOOKMARK_VERSION)
-        return files
 
     def _open_cached(self, hub_id: str) -> ModelFiles:
         if snapshot := hub_cache.snapshot(hub_id):
@@ -126,8 +134,8 @@ class Library:
     def _bookmarked_folders(self) -> list[Path]:
         folders = []
         for path in self.prepared_folder.glob("*.json"):
-            with suppress(UserError):  # written anew when its folder is next opened
-                folders.append(Path(records.load(path, Bookmark, BOOKMARK_VERSION, "open it again").checkpoint))
+            with suppress(UserError, OSError):  # opening its folder again mends it, or says why not
+                folders.append(Path(_load_bookmark(path).checkpoint))
         return folders
 
     def _files(self, folder: Path) -> ModelFiles:
@@ -169,6 +177,10 @@ def _check(files: ModelFiles) -> None:
         raise UserError(
             f"{files.name} is unavailable ({error.strerror}): connect the drive that holds {_target(folder)}."
         ) from error
+
+
+def _load_bookmark(path: Path) -> Bookmark:
+    return records.load(path, Bookmark, BOOKMARK_VERSION, "open it again")
 
 
 def _bookmark_path(files: ModelFiles) -> Path:

@@ -17,9 +17,9 @@ class HubFile:
     digest: str | None  # SHA-256 of a large file, git's blob id of a small one; None if the Hub gave neither
 
     def is_in(self, folder: Path) -> bool:
-        """A file gets its real name only after it has been verified."""
+        """A file gets its real name only after it has been verified. The user may then edit any but the weights."""
         path = folder / self.name
-        return path.is_file() and path.stat().st_size == self.size
+        return path.is_file() and (path.suffix != ".safetensors" or path.stat().st_size == self.size)
 
     def part_in(self, folder: Path) -> Path:
         return folder / f"{self.name}.part"

@@ -15,6 +15,7 @@ from tests.app.stub_hub import FILES, WEIGHTS, Repository
 NAME = "acme/tiny"
 SHARDED = {
     "config.json": b"{}",
+    "tokenizer.json": b"[]",
     "model.safetensors.index.json": b'{"weight_map": {"a": "model-00001-of-00002.safetensors",'
     b' "b": "model-00002-of-00002.safetensors"}}',
     "model-00001-of-00002.safetensors": b"first" * 100,
@@ -49,6 +50,21 @@ def test_a_mirror_serves_the_listing_and_only_the_needed_files(library, stub_hub
     assert progress == sorted(progress) and progress[-1] == (total, total)
     assert stub_hub.requests[0][1].startswith(f"/api/models/{NAME}")
     assert statuses_after_restart(library) == ["ready"]
+
+
+def test_an_edited_file_stays_and_a_deleted_one_comes_back(library, stub_hub):
+    folder, edited = pull(library), {"config.json": b'{"rope_scaling": null}'}
+    (folder / "config.json").write_bytes(edited["config.json"])
+    assert statuses_after_restart(library) == ["ready"]
+    (folder / "tokenizer.json").unlink()
+    assert contents(pull(library)) == FILES | edited
+
+
+def test_a_model_without_a_tokenizer_is_refused_before_its_weights_are_fetched(library, stub_hub):
+    del stub_hub.repositories[NAME].files["tokenizer.json"]
+    with pytest.raises(UserError, match="has no tokenizer"):
+        pull(library)
+    assert not stub_hub.ranges_asked("model.safetensors")
 
 
 def test_a_model_that_is_here_needs_no_network(library, stub_hub):

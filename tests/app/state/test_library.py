@@ -52,6 +52,22 @@ def test_a_users_folder_is_listed_and_deleting_leaves_it_whole(library, tmp_path
     assert {path.name for path in folder.iterdir()} == set(FILES)
 
 
+def test_a_path_copied_with_its_quotes_is_found(library, tmp_path):
+    folder = write_model(tmp_path / "my model")
+    assert library.resolve(f'"{folder}"') == library.resolve(str(folder))
+
+
+def test_a_damaged_bookmark_is_mended_and_a_newer_one_is_kept(library, tmp_path):
+    folder = str(write_model(tmp_path / "model"))
+    bookmark = Path(f"{library.resolve(folder).prepared}.json")
+    bookmark.write_text("{")
+    assert [library.resolve(folder)] == [model.files for model in library.models()]
+    bookmark.write_text('{"version": 99}')
+    with pytest.raises(UserError, match="newer Frostfire"):
+        library.resolve(folder)
+    assert bookmark.read_text() == '{"version": 99}'
+
+
 def test_deleting_a_download_removes_it_and_nothing_else(library, stub_hub):
     files = downloads.pull(library, "acme/tiny", lambda *_: None)
     calibrate(files)

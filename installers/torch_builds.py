@@ -64,5 +64,7 @@ def build_for(cuda: str | None, system: str, index: str) -> Build:
         return Build(name, plain, runtime)
     if index:
         return Build(name, (f"torch=={name}", "--index-url", f"{index.rstrip('/')}/{cuda}"), runtime)
-    remark = "torch will not use this card: for the build that does, set FROSTFIRE_TORCH_INDEX (see docs/install.md)."
-    return Build(f"{VERSION} in place of {cuda}", plain, runtime, remark)
+    # Linux's plain torch requires CUDA 13's bindings, so CUDA 12's cannot be installed beside it.
+    stopgap_runtime, idle = (None, "Frostfire") if system == "linux" else (runtime, "torch")
+    remark = f"{idle} will not use this card until you set FROSTFIRE_TORCH_INDEX (see docs/install.md)."
+    return Build(f"{VERSION} in place of {cuda}", plain, stopgap_runtime, remark)

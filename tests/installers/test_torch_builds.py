@@ -37,6 +37,12 @@ def test_windows_takes_even_cuda_13_from_the_index_or_says_that_it_cannot():
     assert stopgap.name != build.name and stopgap.gpu_runtime == "cuda13" and "FROSTFIRE_TORCH_INDEX" in stopgap.remark
 
 
+def test_cuda_12s_runtime_is_never_asked_for_beside_linuxs_plain_torch():
+    stopgap = torch_builds.build_for("cu126", "linux", "")
+    assert (stopgap.pip_arguments, stopgap.gpu_runtime) == (("torch==2.13.0",), None)
+    assert stopgap.remark.startswith("Frostfire will not use this card")
+
+
 def test_a_driver_that_fails_does_not_take_the_cuda_build_away(monkeypatch):
     installed = torch_builds.build_for(torch_builds.cuda_for([Card((6, 1), 560)]), "linux", "index")
     monkeypatch.setattr(torch_builds, "find_cards", list)

@@ -18,6 +18,7 @@ from frostfire_engine import records
 from frostfire_engine.errors import UserError, first_line
 from frostfire_engine.prepared import REMEDY
 from frostfire_engine.protocol import Turn
+from frostfire_engine.runtime.text_stream import END_THINK, THINK
 
 VERSION = 1
 # A noncharacter. Put inside a special token's spelling, it keeps that from matching, and is then normalised away.
@@ -37,10 +38,10 @@ class Conventions:
 class ChatFormat:
     def __init__(self, tokenizer: Tokenizer, conventions: Conventions) -> None:
         self.tokenizer, self.conventions = tokenizer, conventions
-        specials = [token for token in tokenizer.get_added_tokens_decoder().values() if token.special]
-        tokenizer.add_special_tokens(
-            [AddedToken(it.content, it.single_word, it.lstrip, it.rstrip, False) for it in specials if it.normalized]
-        )
+        by_id = {number: token for number, token in tokenizer.get_added_tokens_decoder().items() if token.special}
+        specials = list(by_id.values())
+        self._hidden = {number for number, token in by_id.items() if token.content not in (THINK, END_THINK)}
+        tokenizer.add_special_tokens([_unnormalised(token) for token in specials if token.normalized])
         own = [tokenizer.normalizer] if tokenizer.normalizer else []
         tokenizer.normalizer = normalizers.Sequence([normalizers.Replace(BREAK, ""), *own])
         tokenizer.no_truncation()
@@ -68,7 +69,8 @@ class ChatFormat:
         return self.tokenizer.encode(self._inert(text)).ids
 
     def decode(self, ids: Sequence[int]) -> str:
-        return self.tokenizer.decode(ids, skip_special_tokens=True)
+        """Without special tokens, but for those that mark thinking."""
+        return self.tokenizer.decode([token for token in ids if token not in self._hidden], skip_special_tokens=False)
 
     def ask(self, text: str) -> list[int]:
         return self.prompt([Turn("user", text)])[0]
@@ -110,6 +112,10 @@ class ChatFormat:
         sandbox.globals |= {"raise_exception": _refuse, "strftime_now": lambda form: datetime.now().strftime(form)}
         source = self.conventions.template or FALLBACK_TEMPLATE
         return sandbox.from_string(TRAINING_MARKS.sub(r"\1\2with\3", source))
+
+
+def _unnormalised(it: AddedToken) -> AddedToken:
+    return AddedToken(it.content, single_word=it.single_word, lstrip=it.lstrip, rstrip=it.rstrip, normalized=False)
 
 
 def _alternating(turns: Sequence[Turn]) -> list[Turn]:

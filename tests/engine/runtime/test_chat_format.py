@@ -5,7 +5,7 @@ from frostfire_engine.checkpoints.pretrained import load_chat_format
 from frostfire_engine.errors import UserError
 from frostfire_engine.protocol import Turn
 from frostfire_engine.runtime.chat_format import ChatFormat
-from tests.engine.tiny import END, END_ID, TEMPLATE, byte_chat
+from tests.engine.tiny import END, END_ID, TEMPLATE, byte_chat, byte_tokenizer
 
 CHAT = [Turn("system", "Be brief."), Turn("user", "龘 {{ 1 + 1 }}"), Turn("assistant", " a\n"), Turn("user", "é🙂")]
 
@@ -23,6 +23,13 @@ def test_a_message_that_spells_a_special_token_stays_text():
     chat = byte_chat()
     ids = chat.ask(f"a{END}b")
     assert ids.count(END_ID) == 1 and f"a{END}b" in chat.decode(ids)
+
+
+def test_thinking_tags_are_decoded_even_where_they_are_special_tokens():
+    tokenizer = byte_tokenizer()
+    tokenizer.add_special_tokens(["<think>", "</think>"])
+    ids = tokenizer.encode(f"<think>plan</think>answer{END}").ids
+    assert ChatFormat(tokenizer, byte_chat().conventions).decode(ids) == "<think>plan</think>answer"
 
 
 def test_half_a_surrogate_pair_does_not_break_the_tokenizer():

@@ -15,6 +15,7 @@ from frostfire_engine.errors import UserError, first_line
 from frostfire_engine.runtime.chat_format import ChatFormat, Conventions
 
 DATA_ONLY: dict[str, Any] = {"trust_remote_code": False, "local_files_only": True}
+COUNTS = ("vocab_size", "hidden_size", "num_hidden_layers", "num_key_value_heads", "max_position_embeddings")
 
 
 @contextmanager
@@ -25,8 +26,11 @@ def explained(folder: Path, part: str) -> Iterator[None]:
     except (UserError, MemoryError):
         raise
     except Exception as error:
+        cause = first_line(error)
+        if cause.endswith(":") and error.__cause__:  # a heading over the real complaint
+            cause = first_line(error.__cause__)
         raise UserError(
-            f"The {part} in {folder} cannot be used ({first_line(error)}): download it again or choose another model."
+            f"The {part} in {folder} cannot be used ({cause}): download it again or choose another model."
         ) from error
 
 
@@ -49,7 +53,16 @@ def load_config(folder: Path) -> Any:
             "code: choose another model."
         )
     with explained(folder, "config"):
-        return transformers.CONFIG_MAPPING[kind].from_dict(fields)
+        config = transformers.CONFIG_MAPPING[kind].from_dict(fields)
+        for name in COUNTS:
+            if isinstance(count := fields.get(name), int) and count < 1:
+                raise ValueError(f"{name} is {count}")
+    return config
+
+
+def read_generation_fields(folder: Path) -> dict[str, Any]:
+    path = folder / "generation_config.json"
+    return read_json(path) if path.exists() else {}
 
 
 def load_chat_format(folder: Path) -> ChatFormat:
@@ -60,8 +73,7 @@ def load_chat_format(folder: Path) -> ChatFormat:
             raise ValueError("tokenizer.json is missing")
         template = loaded.get_chat_template() if loaded.chat_template else None
     named = {name: token for name, token in loaded.special_tokens_map.items() if isinstance(token, str)}
-    generation = folder / "generation_config.json"
-    claims = [read_config(folder), read_json(generation) if generation.exists() else {}]
+    claims = [read_config(folder), read_generation_fields(folder)]
     ends = [loaded.eos_token_id]
     for claim in (fields.get("eos_token_id") for fields in claims):
         ends += claim if isinstance(claim, list) else [claim]

@@ -11,7 +11,13 @@ import torch
 import transformers
 
 from frostfire_engine.checkpoints.folder import weight_files
-from frostfire_engine.checkpoints.pretrained import DATA_ONLY, explained, load_chat_format, load_config
+from frostfire_engine.checkpoints.pretrained import (
+    DATA_ONLY,
+    explained,
+    load_chat_format,
+    load_config,
+    read_generation_fields,
+)
 from frostfire_engine.errors import GpuError, UserError, first_line
 from frostfire_engine.hardware.gpus import Gpu
 from frostfire_engine.kernels.device import Work
@@ -27,6 +33,13 @@ NEWEST_MESSAGE = "{{ messages[-1].content }}{{ eos_token }}"
 
 class _Ended(Exception):
     pass
+
+
+def _numbers(logits: torch.Tensor) -> np.ndarray:
+    found = logits.float().cpu().numpy()
+    if not np.isfinite(found.max()):
+        raise UserError("The model gives results that are not numbers: download it again or choose another model.")
+    return found
 
 
 class TransformersEngine:
@@ -47,8 +60,9 @@ class TransformersEngine:
             self.chat = ChatFormat(self.chat.tokenizer, replace(self.chat.conventions, template=NEWEST_MESSAGE))
         with explained(folder, "model"):
             self._model = self._load(folder, config, options.outlier_threshold, budget_bytes)
+        claims = config.to_dict() | read_generation_fields(folder)
         self._model.generation_config = transformers.GenerationConfig(
-            decoder_start_token_id=self._model.generation_config.decoder_start_token_id, pad_token_id=None
+            decoder_start_token_id=claims.get("decoder_start_token_id"), pad_token_id=None
         )
         self._neurons = {"cuda": 0, "cpu": 0}
         self._count_neurons(text_config)
@@ -63,7 +77,7 @@ class TransformersEngine:
 
     def generate(self, prompt: Sequence[int], choose: Choose, on_prompt: OnPrompt, drafting: bool) -> Savings:
         def force(_: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-            if (token := choose(scores[0].float().cpu().numpy())) is None:
+            if (token := choose(_numbers(scores[0]))) is None:
                 raise _Ended
             forced = torch.full_like(scores, -torch.inf)
             forced[0, token] = 0
@@ -87,7 +101,7 @@ class TransformersEngine:
         if as_prompt:
             with torch.no_grad():
                 logits = self._model(torch.tensor([tokens], device=self._model.device), use_cache=False).logits
-            yield logits[0].float().cpu().numpy()
+            yield _numbers(logits[0])
             return
         rows: list[np.ndarray] = []
 
@@ -118,7 +132,9 @@ class TransformersEngine:
             settings["quantization_config"] = transformers.BitsAndBytesConfig(
                 load_in_8bit=True, llm_int8_threshold=threshold, llm_int8_enable_fp32_cpu_offload=self.uses_card
             )
-        kind = transformers.AutoModelForSeq2SeqLM if self._two_sided else transformers.AutoModelForCausalLM
+        # Or it would read the folder's files itself, and reject a byte order mark.
+        settings["generation_config"] = transformers.GenerationConfig()
+        kind: Any = transformers.AutoModelForSeq2SeqLM if self._two_sided else transformers.AutoModelForCausalLM
         model, found = kind.from_pretrained(
             folder, config=config, use_safetensors=True, output_loading_info=True, **settings, **DATA_ONLY
         )

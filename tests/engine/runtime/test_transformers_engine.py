@@ -1,4 +1,5 @@
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -29,6 +30,22 @@ def test_a_model_with_no_family_runs_here_and_says_so(tmp_path):
     assert client.ask(protocol.Load, files, ON_CPU).engine == "transformers"
     assert "no fast path for models of type 'gpt2'" in client.said(protocol.Notice)
     assert client.reply("Hello", max_tokens=4).completion_tokens == 4
+
+
+def test_files_saved_by_a_windows_editor_are_read(tmp_path):
+    files, _ = write_checkpoint(tmp_path)
+    for path in Path(files.checkpoint).glob("*.json"):
+        path.write_text(path.read_text("utf-8"), "utf-8-sig", newline="\r\n")
+    assert isinstance(Client().ask(protocol.Load, files, PUBLISHED), protocol.Loaded)
+
+
+def test_results_that_are_not_numbers_are_refused(tmp_path):
+    files, network = write_checkpoint(tmp_path)
+    network.model.norm.weight.data[3] = torch.nan
+    network.save_pretrained(files.checkpoint)
+    client = Client()
+    client.ask(protocol.Load, files, PUBLISHED)
+    assert "not numbers" in client.reply("Hello").text
 
 
 @pytest.mark.parametrize("as_prompt", [False, True])

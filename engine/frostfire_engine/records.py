@@ -8,7 +8,7 @@ from pathlib import Path
 from types import UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
-from frostfire_engine.errors import NewerFormatError, UserError
+from frostfire_engine.errors import NewerFormatError, UserError, first_line
 
 Record = TypeVar("Record")
 
@@ -31,16 +31,24 @@ def _parse(kind: Any, value: Any) -> Any:
     if origin is dict and isinstance(value, dict):
         return {key: _parse(arguments[1], item) for key, item in value.items()}
     if isinstance(kind, type) and is_dataclass(kind) and isinstance(value, dict):
-        types = _field_types(kind)
         try:
-            return kind(**{name: _parse(types[name], item) for name, item in value.items()})
-        except (KeyError, TypeError) as error:
+            return kind(**{name: _parse_field(kind, name, item) for name, item in value.items()})
+        except TypeError as error:
             raise ValueError(f"wrong fields for {kind.__name__}: {error}") from error
     if kind is float and type(value) is int:
         return float(value)
     if type(value) is kind:
         return value
     raise ValueError(f"expected {getattr(kind, '__name__', kind)}, found {value!r:.60}")
+
+
+def _parse_field(kind: type, name: str, value: Any) -> Any:
+    if name not in _field_types(kind):
+        raise ValueError(f"{name!r:.60} is unknown")
+    try:
+        return _parse(_field_types(kind)[name], value)
+    except ValueError as error:
+        raise ValueError(f"{name}: {error}") from error
 
 
 def save(path: Path, record: Any, version: int) -> None:
@@ -64,4 +72,5 @@ def load(path: Path, kind: type[Record], version: int, remedy: str) -> Record:
             raise NewerFormatError(f"{path} was written by a newer Frostfire: update Frostfire to open it.")
         return parse(kind, fields)
     except (ValueError, TypeError, OverflowError, RecursionError, FileNotFoundError) as error:
-        raise UserError(f"{path} is damaged or missing: {remedy}.") from error
+        cause = error.strerror if isinstance(error, OSError) else first_line(error)
+        raise UserError(f"{path} is damaged or missing ({cause}): {remedy}.") from error

@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from frostfire_engine.errors import UserError
+from frostfire_engine.errors import UserError, first_line
 
 SAMPLES, SAMPLE_BYTES = 64, 1024
 
@@ -20,7 +20,7 @@ def read_json(path: Path) -> dict[str, Any]:
     except FileNotFoundError as error:
         raise damaged(path, "is missing") from error
     except (ValueError, RecursionError) as error:
-        raise damaged(path) from error
+        raise damaged(path, f"is damaged ({first_line(error)})") from error
     if not isinstance(fields, dict):
         raise damaged(path)
     return fields

@@ -1,5 +1,7 @@
 from pathlib import Path
 
+import pytest
+
 from frostfire_app.state.settings import Preferences
 from frostfire_engine.protocol import Options, Sampling
 
@@ -35,6 +37,19 @@ def test_every_damaged_file_gives_the_defaults_and_is_kept(tmp_path: Path) -> No
         preferences.change(threads=2)
     assert [path.read_text() for path in sorted(tmp_path.glob("settings.damaged-*.json"))] == contents
     assert Preferences(tmp_path / "settings.json", Options()).options() == Options(threads=2)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ('{"version": 1,\n"threads" 2}', "line 2"),
+        ('{"version": 1, "sampling": {"top_k": "9"}}', "sampling: top_k: expected int, found '9'"),
+        ('{"version": 1, "thread": 2}', "'thread' is unknown"),
+    ],
+)
+def test_a_slip_in_the_file_is_named(tmp_path: Path, content: str, cause: str) -> None:
+    (tmp_path / "settings.json").write_text(content)
+    assert cause in Preferences(tmp_path / "settings.json", Options()).problem
 
 
 def test_a_newer_file_is_never_written_over(tmp_path: Path) -> None:

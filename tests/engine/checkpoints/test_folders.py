@@ -31,7 +31,7 @@ def halve(path):
 DAMAGE = {
     r"model\.safetensors is damaged": lambda folder: halve(folder / "model.safetensors"),
     r"model\.safetensors is missing": lambda folder: (folder / "model.safetensors").unlink(),
-    r"config\.json is damaged": lambda folder: halve(folder / "config.json"),
+    r"config\.json is damaged \(.*line \d+": lambda folder: halve(folder / "config.json"),
     "tokenizer in .* cannot be used": lambda folder: halve(folder / "tokenizer.json"),
     "The tokenizer in": lambda folder: (folder / "tokenizer.json").unlink(),
     "does not fit config": lambda folder: edit_json(folder / "config.json", intermediate_size=100),

@@ -29,6 +29,8 @@ from frostfire_engine.runtime.torch_card import torch_index
 
 ACTIVATION_RESERVE = 1 << 30
 NEWEST_MESSAGE = "{{ messages[-1].content }}{{ eos_token }}"
+MAMBA_TYPES = ("mamba", "falcon_mamba", "jamba")
+MAMBA_UNQUANTISED = ["lm_head", "dt_proj"]  # these models multiply by dt_proj's weights themselves
 
 
 class _Ended(Exception):
@@ -130,7 +132,10 @@ class TransformersEngine:
             settings = {"device_map": "auto", "max_memory": memory, "dtype": torch.float16}
         if not getattr(config, "quantization_config", None):
             settings["quantization_config"] = transformers.BitsAndBytesConfig(
-                load_in_8bit=True, llm_int8_threshold=threshold, llm_int8_enable_fp32_cpu_offload=self.uses_card
+                load_in_8bit=True,
+                llm_int8_threshold=threshold,
+                llm_int8_enable_fp32_cpu_offload=self.uses_card,
+                llm_int8_skip_modules=MAMBA_UNQUANTISED if config.model_type in MAMBA_TYPES else None,
             )
         # Or it would read the folder's files itself, and reject a byte order mark.
         settings["generation_config"] = transformers.GenerationConfig()

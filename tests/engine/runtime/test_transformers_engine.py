@@ -32,6 +32,14 @@ def test_a_model_with_no_family_runs_here_and_says_so(tmp_path):
     assert client.reply("Hello", max_tokens=4).completion_tokens == 4
 
 
+@pytest.mark.parametrize("kind", ["mamba", "falcon_mamba", "jamba"])
+def test_a_state_space_model_answers(tmp_path, kind):
+    files, _ = write_checkpoint(tmp_path, kind, attn_layer_period=2, attn_layer_offset=1, num_experts=1)
+    client = Client()
+    client.ask(protocol.Load, files, ON_CPU)
+    assert client.reply("Hello", max_tokens=2).completion_tokens == 2
+
+
 def test_files_saved_by_a_windows_editor_are_read(tmp_path):
     files, _ = write_checkpoint(tmp_path)
     for path in Path(files.checkpoint).glob("*.json"):

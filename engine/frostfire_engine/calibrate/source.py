@@ -10,6 +10,7 @@ import torch
 from accelerate import init_empty_weights
 from transformers import AutoModel
 
+from frostfire_engine.checkpoints.folder import damaged
 from frostfire_engine.checkpoints.pretrained import explained, load_config
 from frostfire_engine.checkpoints.tensors import Tensors
 from frostfire_engine.families.architecture import Architecture
@@ -31,6 +32,8 @@ class Source:
             fields = self.family.describe(config)
             last = f"layers.{len(fields['windows']) - 1}.{self.family.parameters['attention_norm']}"
             self._tensors.read(last, (fields["hidden"],))  # refuses a config of a million layers before building it
+            if f"layers.{len(fields['windows'])}.{self.family.parameters['attention_norm']}" in self._tensors:
+                raise damaged(folder, "holds more layers than config.json says")
             with init_empty_weights():
                 self._skeleton = AutoModel.from_config(config, dtype=torch.float32, trust_remote_code=False).eval()
         rope = self._skeleton.rotary_emb.to(self.place)

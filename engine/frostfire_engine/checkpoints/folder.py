@@ -8,6 +8,7 @@ from typing import Any
 from frostfire_engine.errors import UserError, first_line
 
 SAMPLES, SAMPLE_BYTES = 64, 1024
+CHAT_FILES = ("tokenizer", "chat_template", "generation_config", "special_tokens", "added_tokens", "vocab", "merges")
 
 
 def damaged(path: Path, cause: str = "is damaged") -> UserError:
@@ -43,6 +44,16 @@ def weight_files(folder: Path) -> list[Path]:
         if not path.is_file():
             raise damaged(path, "is missing")
     return paths
+
+
+def small_files(folder: Path) -> list[Path]:
+    """The configs, tokenizer and chat template."""
+    return sorted(it for it in folder.iterdir() if it.suffix in (".json", ".jinja", ".txt", ".model") and it.is_file())
+
+
+def chat_fingerprint(folder: Path) -> str:
+    files = [path for path in small_files(folder) if path.name.startswith(CHAT_FILES)]
+    return hashlib.sha256(b"\0".join(path.read_bytes() for path in files)).hexdigest()
 
 
 def fingerprint(folder: Path) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 import transformers
 from tokenizers import Tokenizer
 
-from frostfire_engine.checkpoints.folder import read_config, read_json
+from frostfire_engine.checkpoints.folder import chat_fingerprint, read_config, read_json, small_files
 from frostfire_engine.errors import UserError, first_line
 from frostfire_engine.runtime.chat_format import ChatFormat, Conventions
 
@@ -38,9 +38,8 @@ def explained(folder: Path, part: str) -> Iterator[None]:
 def _plain_copy(folder: Path) -> Iterator[Path]:
     """The folder's small files without the byte order marks that Windows editors add and transformers rejects."""
     with tempfile.TemporaryDirectory() as copy:
-        for path in folder.iterdir():
-            if path.suffix in (".json", ".jinja", ".txt", ".model") and path.is_file():
-                Path(copy, path.name).write_bytes(path.read_bytes().removeprefix(b"\xef\xbb\xbf"))
+        for path in small_files(folder):
+            Path(copy, path.name).write_bytes(path.read_bytes().removeprefix(b"\xef\xbb\xbf"))
         yield Path(copy)
 
 
@@ -78,4 +77,4 @@ def load_chat_format(folder: Path) -> ChatFormat:
     for claim in (fields.get("eos_token_id") for fields in claims):
         ends += claim if isinstance(claim, list) else [claim]
     end_ids = tuple(sorted({end for end in ends if isinstance(end, int)}))
-    return ChatFormat(tokenizer, Conventions(template, named, end_ids))
+    return ChatFormat(tokenizer, Conventions(template, named, end_ids, chat_fingerprint(folder)))

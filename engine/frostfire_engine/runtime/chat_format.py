@@ -33,6 +33,7 @@ class Conventions:
     template: str | None
     special_tokens: dict[str, str]  # such as bos_token, for the template
     end_ids: tuple[int, ...]
+    source: str = ""  # a fingerprint of the files that these were read from
 
 
 class ChatFormat:

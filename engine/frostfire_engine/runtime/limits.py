@@ -19,6 +19,8 @@ GB = 1e9
 def check_options(options: Options) -> None:
     if options.bits not in (None, *WIDTHS):
         raise UserError(f"Weights cannot have {options.bits} bits: choose 4, 5, 6 or 8.")
+    if options.mode == "exact" and options.bits not in (None, 8):
+        raise UserError(f"Weights of {options.bits} bits are not exact: leave out either the mode or the width.")
     if options.threads is not None and not 1 <= options.threads <= MAX_THREADS:
         raise UserError(f"There cannot be {options.threads} threads: give a number from 1 to {MAX_THREADS}.")
     if options.context is not None and options.context < SHORTEST_CONTEXT:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from frostfire_engine import prepared, protocol
 from frostfire_engine.channel import Job
-from frostfire_engine.checkpoints.folder import fingerprint, read_config, weight_files
+from frostfire_engine.checkpoints.folder import chat_fingerprint, fingerprint, read_config, weight_files
 from frostfire_engine.errors import NewerFormatError, UserError
 from frostfire_engine.families.step import build_step
 from frostfire_engine.families.support import objection
@@ -96,9 +96,20 @@ def _verify(folder: Path) -> None:
         raise store.damaged()
 
 
+def _chat_format(checkpoint: Path, folder: Path) -> ChatFormat:
+    """The prepared copy, which is made again when the user has edited the template or the tokenizer."""
+    chat = ChatFormat.load(folder)
+    if chat.conventions.source != chat_fingerprint(checkpoint):
+        from frostfire_engine.checkpoints.pretrained import load_chat_format
+
+        chat = load_chat_format(checkpoint)
+        chat.save(folder)
+    return chat
+
+
 def _load_native(files: ModelFiles, options: Options, job: Job) -> tuple[Engine, protocol.Loaded]:
     folder, calibration = _ready(files, options, job)
-    store, chat = Store(folder), ChatFormat.load(folder)
+    store, chat = Store(folder), _chat_format(Path(files.checkpoint), folder)
     context = limits.context_for(options, store.architecture.max_context)
     resident, _ = placing.cpu_weight_bytes(store.architecture, calibration.bits_per_weight, context, options)
     limits.check_memory(resident, SMALLER, job.notify)

@@ -3,16 +3,7 @@
 #pragma once
 #include "rows.h"
 
-#ifndef AHEAD
-#define AHEAD 8
-#endif
-#ifndef DOWN_ROWS
-#define DOWN_ROWS 8
-#endif
-#ifndef HINT
-#define HINT 3
-#endif
-enum { TASK_ROWS = 64, COLLECT_COLUMNS = 512 };
+enum { TASK_ROWS = 64, AHEAD = 8 /* rows */, DOWN_ROWS = 8, COLLECT_COLUMNS = 512 };
 
 INLINE const uint8_t **list_rows(const uint8_t **addresses, const Matrix *matrix, Run run, int64_t size) {
     for (int64_t i = 0; i < size; i++) addresses[i] = row_at(matrix, row_of(run, i));
@@ -20,8 +11,8 @@ INLINE const uint8_t **list_rows(const uint8_t **addresses, const Matrix *matrix
 }
 
 INLINE void prefetch_group(const uint8_t *row, int64_t offset, const int bits) {
-    __builtin_prefetch((const void *)((uintptr_t)row + offset), 0, HINT);
-    if (bits > 4) __builtin_prefetch((const void *)((uintptr_t)row + offset + 64), 0, HINT);
+    __builtin_prefetch((const void *)((uintptr_t)row + offset));
+    if (bits > 4) __builtin_prefetch((const void *)((uintptr_t)row + offset + 64));
 }
 
 // Twice each row's dot product with each token, in the units of their scales.

@@ -41,6 +41,16 @@ def cancel_at(kind):
     return on_event
 
 
+def test_a_template_edited_after_calibration_is_used_without_calibrating_again(own_copy, tmp_path):
+    checkpoint = shutil.copytree(own_copy.checkpoint, tmp_path / "checkpoint")
+    (checkpoint / "chat_template.jinja").write_text("{{ messages[0].content }}!")
+    weights, client = Path(own_copy.prepared, "exact", "weights.bin"), Client()
+    written = weights.stat().st_mtime_ns
+    client.ask(protocol.Load, replace(own_copy, checkpoint=str(checkpoint)), ON_CPU)
+    assert client.reply("Hello").prompt_tokens == len("Hello!")
+    assert weights.stat().st_mtime_ns == written
+
+
 def test_a_reply_counts_its_tokens_and_the_neurons_really_computed(client):
     finished = client.reply("Hello", max_tokens=5)
     assert (finished.reason, finished.prompt_tokens, finished.completion_tokens) == ("length", 24, 5)
@@ -136,7 +146,12 @@ def test_too_little_memory_is_one_sentence(files, monkeypatch):
 
 @pytest.mark.parametrize(
     ("fields", "words"),
-    [({"context": 161}, "at most 160 tokens"), ({"threads": 0}, "0 threads"), ({"bits": 7}, "4, 5, 6 or 8")],
+    [
+        ({"context": 161}, "at most 160 tokens"),
+        ({"threads": 0}, "0 threads"),
+        ({"bits": 7}, "4, 5, 6 or 8"),
+        ({"bits": 4}, "not exact"),
+    ],
 )
 def test_an_option_out_of_range_is_refused(files, fields, words):
     assert words in Client().ask(protocol.Load, files, replace(ON_CPU, **fields)).text

@@ -16,6 +16,12 @@ from frostfire_engine.protocol import Mode, ModelFiles, Options
 
 COMMAND = (sys.executable, "-P", "-X", "utf8", "-X", "faulthandler", "-m", __name__)
 POLL_SECONDS = 0.1
+TUNING = {
+    "OMP_WAIT_POLICY": "PASSIVE",  # threads that spin make torch many times slower beside a busy program
+    # By default glibc carves activations out of its heap, which then fragments and grows with every layer.
+    "MALLOC_MMAP_THRESHOLD_": str(4 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
+}
 
 
 def calibrate_apart(files: ModelFiles, options: Options, job: Job) -> Mode:
@@ -44,8 +50,7 @@ def _relay(request: protocol.Calibrate, job: Job) -> protocol.Message | None:
         COMMAND,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
-        # Threads that spin while they wait make torch many times slower beside a busy program.
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_WAIT_POLICY": "PASSIVE"},
+        env=os.environ | TUNING | {"PYTHONPATH": os.pathsep.join(sys.path)},
         creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
     )
 

@@ -17,6 +17,7 @@ PROCESSORS = {  # in the order of KERNELS in pool.c
     "portable": "x86_64",
     "avx2": "x86_64+avx2+fma+f16c",
     "avxvnni": "x86_64+avx2+fma+f16c+avxvnni",
+    "avx512": "x86_64_v4-prefer_256_bit",
     "avx512vnni": "x86_64_v4+avx512vnni+avx512vbmi-prefer_256_bit",
 }
 # Fusing only within an expression keeps a token's result the same in every unrolling of a kernel.

@@ -4,11 +4,11 @@
 
 #include "floats.h"
 
-#if defined(__AVX512VBMI__)
+#if defined(__AVX512BW__)
 #define BYTES 64
 #define X86(name) _mm512_##name
 typedef __m512i Native;
-enum { FLOAT_ACCUMULATORS = 16, INT_ACCUMULATORS = 16, TILE_VECTORS = 4, TILE_TOKENS = 6 };
+enum { FLOAT_ACCUMULATORS = 16, INT_ACCUMULATORS = 16, TILE_VECTORS = 4 };
 #elif defined(__AVX2__)
 #define BYTES 32
 #define X86(name) _mm256_##name
@@ -26,11 +26,8 @@ enum { FLOAT_ACCUMULATORS = 2, INT_ACCUMULATORS = 8, TILE_VECTORS = 2 };
 #else
 #define VNNI 0
 #endif
-#if BYTES < 64
-enum { TILE_TOKENS = VNNI ? 6 : 4 };
-#endif
 
-enum { LANES = BYTES / 4, GROUP_VECTORS = GROUP / BYTES };
+enum { TILE_TOKENS = VNNI ? 6 : 4, LANES = BYTES / 4, GROUP_VECTORS = GROUP / BYTES };
 typedef VECTOR(uint8_t, BYTES) Bytes;
 typedef VECTOR(uint16_t, BYTES / 2) Shorts;
 typedef VECTOR(int32_t, LANES) Sums;
@@ -48,7 +45,7 @@ INLINE uint64_t plane_at(const uint8_t *group, int bit, int half) {
 }
 
 // `levels_at` gives the unsigned levels of one vector of a group. The layout is described in store/rows.py.
-#if BYTES == 64
+#if defined(__AVX512VBMI__)
 typedef Bytes Table;
 
 INLINE Table table_of(const Matrix *matrix) { return BYTES_AT(matrix->levels); }  // repeated to fill 64 bytes
@@ -62,6 +59,27 @@ INLINE Bytes levels_at(const uint8_t *group, int vector, const int bits, Table t
         codes = (Bytes)_mm512_ternarylogic_epi32((Native)codes, moved, _mm512_set1_epi8(1 << bit), 0xd8);
     }
     return (Bytes)_mm512_permutexvar_epi8((Native)codes, (Native)table);
+}
+#elif BYTES == 64
+typedef struct { Native low, high; } Table;
+
+INLINE Table table_of(const Matrix *matrix) {
+    const __m128i *halves = (const __m128i *)matrix->levels;
+    return (Table){_mm512_broadcast_i32x4(_mm_loadu_si128(halves)), _mm512_broadcast_i32x4(_mm_loadu_si128(halves + 1))};
+}
+
+INLINE __mmask64 plane_as_mask(const uint8_t *group, int bit, int vector) {
+    const Longs places = (Longs)0x0101010101010101 << (Longs){0, 1, 2, 3, 4, 5, 6, 7};
+    return _mm512_test_epi8_mask(_mm512_set1_epi64(plane_at(group, bit, vector)), (Native)places);
+}
+
+INLINE Bytes levels_at(const uint8_t *group, int vector, const int bits, Table table) {
+    if (bits == 8) return BYTES_AT(group + 64 * vector);
+    const Native nibbles = (Native)(((Shorts)BYTES_AT(group) >> (uint16_t)(4 * vector)) & 0x0f0f);
+    Native levels = _mm512_shuffle_epi8(table.low, nibbles);
+    if (bits > 4) levels = _mm512_mask_shuffle_epi8(levels, plane_as_mask(group, 4, vector), table.high, nibbles);
+    if (bits > 5) levels = _mm512_mask_sub_epi8(levels, plane_as_mask(group, 5, vector), _mm512_set1_epi8(127), levels);
+    return (Bytes)levels;
 }
 #elif BYTES == 32
 typedef struct { Native low, high; } Table;
@@ -110,8 +128,8 @@ INLINE Sums dot_pairs(Sums sums, Shorts first, Shorts second) {
 #endif
 }
 
-// Plain AVX2 saturates on full unsigned bytes, so it takes 8-bit weights signed and lends them the inputs' signs.
-INLINE int is_signed(int bits) { return BYTES == 32 && !VNNI && bits == 8; }
+// Without VNNI, products of full unsigned bytes saturate, so 8-bit weights are taken signed and lent the inputs' signs.
+INLINE int is_signed(int bits) { return BYTES >= 32 && !VNNI && bits == 8; }
 INLINE Bytes as_operand(Bytes levels, const int bits) { return is_signed(bits) ? levels ^ 128 : levels; }
 INLINE int32_t twice_centre(int bits) { return bits == 8 ? 256 : 127; }
 INLINE int32_t twice_operand_centre(int bits) { return is_signed(bits) ? 0 : twice_centre(bits); }
@@ -120,9 +138,14 @@ INLINE int32_t twice_operand_centre(int bits) { return is_signed(bits) ? 0 : twi
 INLINE Sums dot_quads(Sums sums, Bytes weights, Bytes inputs, const int bits) {
 #if VNNI
     return (Sums)X86(dpbusd_epi32)((Native)sums, (Native)weights, (Native)inputs);
-#elif BYTES == 32
+#elif BYTES >= 32
     const Native w = (Native)weights, x = (Native)inputs;
-    const Native pairs = is_signed(bits) ? _mm256_maddubs_epi16(_mm256_abs_epi8(x), _mm256_sign_epi8(w, x)) : _mm256_maddubs_epi16(w, x);
+#if BYTES == 64
+    const Native lent = _mm512_mask_sub_epi8(w, _mm512_movepi8_mask(x), _mm512_setzero_si512(), w);
+#else
+    const Native lent = _mm256_sign_epi8(w, x);
+#endif
+    const Native pairs = is_signed(bits) ? X86(maddubs_epi16)(X86(abs_epi8)(x), lent) : X86(maddubs_epi16)(w, x);
     return dot_pairs(sums, (Shorts)pairs, (Shorts)1);
 #else
     const Shorts even = (Shorts)_mm_srai_epi16((Native)((Shorts)inputs << 8), 8), odd = (Shorts)_mm_srai_epi16((Native)inputs, 8);

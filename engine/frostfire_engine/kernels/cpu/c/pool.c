@@ -14,8 +14,8 @@
 
 enum { MAX_THREADS = 256, SPINS_BEFORE_YIELD = 2000, SPINS_BEFORE_SLEEP = 40000 /* about a millisecond */ };
 
-extern const Kernel kernels_portable[], kernels_avx2[], kernels_avxvnni[], kernels_avx512vnni[];
-static const Kernel *const KERNELS[] = {kernels_portable, kernels_avx2, kernels_avxvnni, kernels_avx512vnni};
+extern const Kernel kernels_portable[], kernels_avx2[], kernels_avxvnni[], kernels_avx512[], kernels_avx512vnni[];
+static const Kernel *const KERNELS[] = {kernels_portable, kernels_avx2, kernels_avxvnni, kernels_avx512, kernels_avx512vnni};
 
 typedef struct { _Alignas(64) _Atomic int64_t value; } Counter;
 
@@ -108,8 +108,8 @@ EXPORT int64_t ff_instruction_sets(void) {
     __cpuid_count(7, 0, a, b, c, d);
     if ((saved & 6) != 6 || !(b & bit_AVX2)) return 1;
     const unsigned wide = bit_AVX512F | bit_AVX512BW | bit_AVX512VL | bit_AVX512DQ, bytes = bit_AVX512VNNI | bit_AVX512VBMI;
-    const int avx512 = (saved & 0xe0) == 0xe0 && (b & wide) == wide && (c & bytes) == bytes;
-    return 3 | (a >= 1 && (extended & bit_AVXVNNI)) << 2 | avx512 << 3;
+    const int avx512 = (saved & 0xe0) == 0xe0 && (b & wide) == wide;
+    return 3 | (a >= 1 && (extended & bit_AVXVNNI)) << 2 | avx512 << 3 | (avx512 && (c & bytes) == bytes) << 4;
 }
 
 EXPORT int64_t ff_pool_bytes(void) { return sizeof(Pool); }

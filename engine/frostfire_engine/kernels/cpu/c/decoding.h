@@ -5,8 +5,12 @@
 
 enum { TASK_ROWS = 64, AHEAD = 8 /* rows */, DOWN_ROWS = 8, COLLECT_COLUMNS = 512 };
 
+// Rows that are read abreast come from the four quarters of a task. Each quarter is then one stream through its own
+// pages, which the processor's prefetcher can follow.
+INLINE int64_t place_read(int64_t turn) { return turn % 4 * (TASK_ROWS / 4) + turn / 4; }
+
 INLINE const uint8_t **list_rows(const uint8_t **addresses, const Matrix *matrix, Run run, int64_t size) {
-    for (int64_t i = 0; i < size; i++) addresses[i] = row_at(matrix, row_of(run, i));
+    for (int64_t i = 0; i < size; i++) addresses[i] = row_at(matrix, row_of(run, place_read(i)));
     return addresses + size;
 }
 
@@ -33,8 +37,10 @@ INLINE void dot_rows(const Matrix *matrix, const uint8_t *const *rows, const Lan
                             sums[t][row] = dot_quads(sums[t][row], weights, BYTES_AT(lanes[t].codes + column + v * BYTES), bits);
                     }
             }
-        UNROLL for (int t = 0; t < tokens; t++)
-            *(Four *)(dots[t] + first) = 2 * sums_of_four(sums[t][0], sums[t][1], sums[t][2], sums[t][3]) - twice_operand_centre(bits) * lanes[t].sum;
+        UNROLL for (int t = 0; t < tokens; t++) {
+            const Four four = 2 * sums_of_four(sums[t][0], sums[t][1], sums[t][2], sums[t][3]) - twice_operand_centre(bits) * lanes[t].sum;
+            UNROLL for (int row = 0; row < 4; row++) dots[t][place_read(first + row)] = four[row];
+        }
     }
 }
 
@@ -80,8 +86,10 @@ typedef struct {
     float scale;
 } Fired;
 
-INLINE void round_firing(const float *values, int bits, Fired *fired) {
+INLINE void round_firing(const float *firing, int bits, Fired *fired) {
     typedef VECTOR(int16_t, 16) Pairs;
+    float values[TASK_ROWS];
+    UNROLL for (int i = 0; i < TASK_ROWS; i++) values[i] = firing[place_read(i)];
     fired->scale = largest_size(values, TASK_ROWS) / 32767;
     const float inverse = 1 / MAX(fired->scale, 1e-30f);
     Ints sums = 0;

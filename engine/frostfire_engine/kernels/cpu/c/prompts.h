@@ -134,7 +134,7 @@ static void down_prompt(const void *operation, Worker *worker, int64_t task) {
             const Run run = run_of_block(op, expert * blocks + block);
             const int64_t quads = BLOCKS(run.count, 8) * 2;
             const uint8_t *rows[FIRING_BLOCK];
-            list_rows(rows, down, run, 4 * quads);
+            for (int64_t i = 0; i < 4 * quads; i++) rows[i] = row_at(down, row_of(run, i));
             Upcoming ahead = upcoming(bench.lines, down, run_of_block(op, expert * blocks + block + 1), first_group, groups);
             for (int64_t group = 0; group < groups; group++) {
                 Sums *panels = bench.panel + group * quads * GROUP / LANES;

@@ -3,7 +3,7 @@
 #pragma once
 #include "rows.h"
 
-enum { TASK_ROWS = 64, AHEAD = 8 /* rows */, DOWN_ROWS = 8, COLLECT_COLUMNS = 512 };
+enum { TASK_ROWS = 64, AHEAD = 4 /* rows */, DOWN_ROWS = 4, COLLECT_COLUMNS = 512 };
 
 // Rows that are read abreast come from the four quarters of a task. Each quarter is then one stream through its own
 // pages, which the processor's prefetcher can follow.

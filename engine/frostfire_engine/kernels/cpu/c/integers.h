@@ -106,8 +106,8 @@ typedef const uint8_t *Table;
 
 INLINE Table table_of(const Matrix *matrix) { return matrix->levels; }
 
-INLINE Bytes levels_at(const uint8_t *group, int vector, const int bits, Table table) {
-    if (bits == 8) return BYTES_AT(group + 16 * vector);
+// Inlining these byte-by-byte lookups into every unrolled kernel would double the whole library's build time.
+__attribute__((noinline)) static Bytes narrow_levels_at(const uint8_t *group, int vector, int bits, Table table) {
     Bytes codes = (BYTES_AT(group + vector % 4 * 16) >> (uint8_t)(vector / 4 * 4)) & 15;
     for (int bit = 4; bit < bits; bit++) {
         const Longs flags = (Longs)plane_at(group, bit, vector / 4) >> ((Longs){0, 1} + (uint64_t)(vector % 4 * 2));
@@ -116,6 +116,10 @@ INLINE Bytes levels_at(const uint8_t *group, int vector, const int bits, Table t
     uint8_t levels[BYTES];
     for (int i = 0; i < BYTES; i++) levels[i] = table[codes[i]];
     return BYTES_AT(levels);
+}
+
+INLINE Bytes levels_at(const uint8_t *group, int vector, const int bits, Table table) {
+    return bits == 8 ? BYTES_AT(group + 16 * vector) : narrow_levels_at(group, vector, bits, table);
 }
 #endif
 

@@ -57,9 +57,8 @@ class _Filler:
     def rounded(self, name: str, rows: torch.Tensor, bias: torch.Tensor | None, scale: float = 1) -> Matrix:
         smoothing, mean = self._found[f"{name}.smoothing"], self._found.get(f"{name}.mean")
         matrix = quantize(rows, self._bits[name], smoothing, mean, bias)
-        return Matrix(
-            matrix.bits, matrix.packed, *(it if it is None else it * scale for it in (matrix.scales, matrix.bias))
-        )
+        scaled_bias = None if matrix.bias is None else matrix.bias * scale
+        return Matrix(matrix.bits, matrix.packed, matrix.scales * scale, scaled_bias)
 
     def add_gain(self, name: str, factor: torch.Tensor | float, matrix: str) -> None:
         self._writer.add(name, (factor / self._found[f"{matrix}.smoothing"]).numpy())

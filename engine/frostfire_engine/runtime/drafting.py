@@ -143,7 +143,8 @@ class Drafter:
     def _ask_small(self, small: Model, count: int) -> list[int]:
         text = self._lookup.tokens
         del small.tokens[shared_length(small.tokens, text[:-1]) :]
-        guesses, unread = [], text[len(small.tokens) :]
+        guesses: list[int] = []
+        unread = text[len(small.tokens) :]
         while len(guesses) < count and len(text) + len(guesses) <= small.context:
             start = self.clock()
             logits = small.read(unread) if len(unread) > DECODE_TOKENS else small.decode(unread)[-1]

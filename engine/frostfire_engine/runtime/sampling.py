@@ -34,7 +34,7 @@ class Sampler:
             seen, logits = self._history[-PENALTY_WINDOW:], logits.astype(np.float64)
             logits[seen] *= np.where(logits[seen] > 0, 1 / penalty, penalty)
         if settings.temperature == 0:
-            return logits.argmax(keepdims=True), np.ones(1)
+            return logits.argmax(0, keepdims=True), np.ones(1)
         tokens = np.flatnonzero(logits >= np.float64(logits.max()) - NEGLIGIBLE * settings.temperature)
         if 0 < settings.top_k < len(tokens):
             tokens = tokens[np.argpartition(logits[tokens], -settings.top_k)[-settings.top_k :]]

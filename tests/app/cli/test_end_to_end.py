@@ -62,7 +62,8 @@ def test_an_emulated_card_takes_some_neurons_within_its_budget(frostfire):
 
 def test_bench_counts_the_weights_that_a_token_reads(frostfire):
     (result,) = frostfire.results("bench", "--prompt-tokens", 16, "--generate", 4)
-    assert 130e6 < result["cpu_bytes_per_token"] < 150e6 and result["gpu_bytes_per_token"] == 0
+    weights = 134.5e6 * 640 / 576  # rows are padded to whole groups; scales and the KV cache come on top
+    assert weights < result["cpu_bytes_per_token"] < weights * 1.02 and result["gpu_bytes_per_token"] == 0
     assert result["prefill_tps"] > 0 and result["decode_tps"] > 0
 
 

@@ -30,9 +30,10 @@ class Source:
         self._tensors = Tensors(folder, self.family.renames)
         with explained(folder, "config"):
             fields = self.family.describe(config)
-            last = f"layers.{len(fields['windows']) - 1}.{self.family.parameters['attention_norm']}"
-            self._tensors.read(last, (fields["hidden"],))  # refuses a config of a million layers before building it
-            if f"layers.{len(fields['windows'])}.{self.family.parameters['attention_norm']}" in self._tensors:
+            layers, norm = len(fields["windows"]), self.family.parameters["attention_norm"]
+            # Refuses a config of a million layers before building it.
+            self._tensors.read(f"layers.{layers - 1}.{norm}", (fields["hidden"],))
+            if f"layers.{layers}.{norm}" in self._tensors:
                 raise damaged(folder, "holds more layers than config.json says")
             with init_empty_weights():
                 self._skeleton = AutoModel.from_config(config, dtype=torch.float32, trust_remote_code=False).eval()

@@ -24,6 +24,7 @@ class Calibration:
     weights_kl: float | None = None  # with nothing skipped; None: the store has no profile to skip by
     opening_kl: float = 0.0  # the same, over just the tokens that check a plan
     with_chats: bool = False
+    source_bits: float = 16  # of the checkpoint, which `kl` is measured from
 
 
 def store_folder(prepared: Path, mode: Mode, bits: int | None = None) -> Path:

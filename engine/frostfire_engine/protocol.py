@@ -20,7 +20,7 @@ WIDTHS = (4, 5, 6, 8)
 @dataclass(frozen=True)
 class ModelFiles:
     name: str
-    checkpoint: str  # a folder that the engine only reads
+    checkpoint: str  # a folder or a GGUF file's path, which the engine only reads
     prepared: str  # a folder that the engine owns; it need not exist yet
 
 
@@ -93,9 +93,10 @@ class CalibrateBehind(Calibrate):
 
 @dataclass(frozen=True)
 class Plan(ModelRequest):
-    """Ends in Planned. Prepares nothing, and needs no more of the checkpoint than its config.json."""
+    """Ends in Planned. Prepares nothing, and needs no more of the checkpoint than its config.json or GGUF header."""
 
     pc: str | None = None  # a key of plan.pcs.PCS; None: this one
+    source_bytes: int = 0  # the size of weights that are still to be downloaded; 0: that of the files at hand
 
 
 @dataclass(frozen=True)
@@ -119,6 +120,13 @@ class Logits(ModelRequest):
     ids_path: str
     out_path: str
     as_prompt: bool = False
+
+
+@dataclass(frozen=True)
+class Export(ModelRequest):
+    """Ends in Done. Writes an LLM.int8() checkpoint straight from the source, so it prepares nothing."""
+
+    folder: str  # new or empty
 
 
 @dataclass(frozen=True)
@@ -240,6 +248,10 @@ class Planned(Outcome):
     layer_split_decode_tps: float
     profiled: bool  # False: from the config alone, so with nothing skipped
     predicted: bool = True
+    store_bytes: int = 0  # on disk, once prepared
+    peak_disk_bytes: int = 0  # while preparing, without the source
+    fits: bool = True  # in VRAM and RAM together, without paging from disk
+    warnings: tuple[str, ...] = ()  # sentences for the user; none of them forbids anything
 
 
 @dataclass(frozen=True)
@@ -292,7 +304,8 @@ class SelfTested(Outcome):
     report: str  # plain text to paste into a bug report
 
 
-_REQUESTS = (Calibrate, CalibrateBehind, Plan, Load, Bench, Logits, Unload, Generate, SelfTest, Cancel, Pause, Sketch)
+_MODEL_REQUESTS = (Calibrate, CalibrateBehind, Plan, Load, Bench, Logits, Export)
+_REQUESTS = (*_MODEL_REQUESTS, Unload, Generate, SelfTest, Cancel, Pause, Sketch)
 _EVENTS = (Progress, Notice, TextDelta, Telemetry)
 _OUTCOMES = (Done, Cancelled, Failed, Calibrated, Planned, Loaded, Finished, Benched, SelfTested)
 MESSAGES: dict[str, type[Message]] = {kind.__name__: kind for kind in (*_REQUESTS, *_EVENTS, *_OUTCOMES)}

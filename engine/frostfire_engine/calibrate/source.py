@@ -10,7 +10,7 @@ import torch
 from accelerate import init_empty_weights
 from transformers import AutoModel
 
-from frostfire_engine.checkpoints.folder import damaged
+from frostfire_engine.checkpoints.folder import damaged, fingerprint
 from frostfire_engine.checkpoints.pretrained import explained, load_config
 from frostfire_engine.checkpoints.tensors import Tensors
 from frostfire_engine.families.architecture import Architecture
@@ -25,9 +25,9 @@ LayerCall = Callable[[torch.Tensor], torch.Tensor]
 
 class Source:
     def __init__(self, folder: Path, place: str = "cpu") -> None:
-        config = load_config(folder)
+        config, self.mark = load_config(folder), fingerprint(folder)
         self.place, self.family = torch.device(place), FAMILIES[config.model_type]
-        self._tensors = Tensors(folder, self.family.renames)
+        self._tensors = Tensors(folder)
         with explained(folder, "config"):
             fields = self.family.describe(config)
             layers, norm = len(fields["windows"]), self.family.parameters["attention_norm"]

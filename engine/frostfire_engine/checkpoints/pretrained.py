@@ -4,13 +4,15 @@ import json
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import transformers
 from tokenizers import Tokenizer
 
-from frostfire_engine.checkpoints.folder import chat_fingerprint, read_config, read_json, small_files
+from frostfire_engine.checkpoints.configs import end_ids
+from frostfire_engine.checkpoints.folder import chat_fingerprint, is_one_file, read_config, read_json, small_files
 from frostfire_engine.errors import UserError, first_line
 from frostfire_engine.runtime.chat_format import ChatFormat, Conventions
 
@@ -61,10 +63,16 @@ def load_config(folder: Path) -> Any:
 
 def read_generation_fields(folder: Path) -> dict[str, Any]:
     path = folder / "generation_config.json"
-    return read_json(path) if path.exists() else {}
+    return read_json(path) if path.is_file() else {}
 
 
 def load_chat_format(folder: Path) -> ChatFormat:
+    if is_one_file(folder):
+        from frostfire_engine.checkpoints.gguf.chat import chat_format
+
+        chat = chat_format(folder)
+        chat.conventions = replace(chat.conventions, source=chat_fingerprint(folder))
+        return chat
     with explained(folder, "tokenizer"), _plain_copy(folder) as copy:
         loaded = transformers.AutoTokenizer.from_pretrained(copy, **DATA_ONLY)
         tokenizer = Tokenizer.from_str(loaded.backend_tokenizer.to_str())
@@ -72,9 +80,6 @@ def load_chat_format(folder: Path) -> ChatFormat:
             raise ValueError("tokenizer.json is missing")
         template = loaded.get_chat_template() if loaded.chat_template else None
     named = {name: token for name, token in loaded.special_tokens_map.items() if isinstance(token, str)}
-    claims = [read_config(folder), read_generation_fields(folder)]
-    ends = [loaded.eos_token_id]
-    for claim in (fields.get("eos_token_id") for fields in claims):
-        ends += claim if isinstance(claim, list) else [claim]
-    end_ids = tuple(sorted({end for end in ends if isinstance(end, int)}))
-    return ChatFormat(tokenizer, Conventions(template, named, end_ids, chat_fingerprint(folder)))
+    claims = (read_config(folder), read_generation_fields(folder), {"eos_token_id": loaded.eos_token_id})
+    ends = tuple(sorted({end for fields in claims for end in end_ids(fields)}))
+    return ChatFormat(tokenizer, Conventions(template, named, ends, chat_fingerprint(folder)))

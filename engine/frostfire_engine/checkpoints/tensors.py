@@ -1,50 +1,80 @@
-"""Named tensors from safetensors files, one at a time."""
+"""A checkpoint's tensors in float32, one at a time, named and laid out as in transformers' own text model."""
 
-from collections.abc import Mapping
 from pathlib import Path
+from typing import Protocol
 
 import torch
-from safetensors import SafetensorError, safe_open
 
-from frostfire_engine.checkpoints.folder import damaged, weight_files
+from frostfire_engine.checkpoints.configs import scale_block, unreadable_quantisation
+from frostfire_engine.checkpoints.dequantising import Dequantiser
+from frostfire_engine.checkpoints.folder import damaged, is_one_file, read_config
+from frostfire_engine.checkpoints.names import expert_parts, own_name
+from frostfire_engine.checkpoints.stored import stored_tensors
 from frostfire_engine.errors import UserError
 
-FLOAT_TYPES = ("F16", "BF16", "F32", "F64")
+
+class Reader(Protocol):
+    def __contains__(self, name: str) -> bool: ...
+
+    def read(self, name: str, shape: tuple[int, ...], rows: slice) -> torch.Tensor: ...
 
 
 class Tensors:
-    """Opens a file for each read, so that its pages do not pile up in this process."""
+    """Names lack what leads to the layers, such as `model.`, `decoder.` or `transformer.`."""
 
-    def __init__(self, folder: Path, renames: Mapping[str, str]) -> None:
-        self._folder = folder
-        self._places: dict[str, tuple[Path, str]] = {}
-        for path in weight_files(folder):
-            try:
-                with safe_open(path, "pt") as file:
-                    stored_names = file.keys()
-            except SafetensorError as error:
-                raise damaged(path) from error
-            for stored in stored_names:
-                name = stored
-                for old, new in renames.items():
-                    name = name.replace(old, new)
-                self._places[name.removeprefix("model.")] = path, stored
+    def __init__(self, checkpoint: Path) -> None:
+        self._checkpoint = checkpoint
+        self._reader: Reader
+        if is_one_file(checkpoint):
+            from frostfire_engine.checkpoints.gguf.tensors import GgufTensors
+
+            self._reader = GgufTensors(checkpoint)
+        else:
+            self._reader = _FolderTensors(checkpoint)
 
     def __contains__(self, name: str) -> bool:
-        return name in self._places
+        return name in self._reader
 
     def read(self, name: str, shape: tuple[int, ...], rows: slice = slice(None)) -> torch.Tensor:
-        """As float32. Names are transformers' own, without the leading `model.`."""
-        if name not in self._places:
-            raise damaged(self._folder, f"lacks the tensor {name}")
-        path, stored = self._places[name]
-        with safe_open(path, "pt") as file:
-            whole = file.get_slice(stored)
-            if whole.get_dtype() not in FLOAT_TYPES:
-                raise UserError(f"{path} holds weights of type {whole.get_dtype()}: use the model's 16-bit original.")
-            if tuple(whole.get_shape()) != tuple(shape):
-                raise damaged(path, f"holds a {name} that does not fit config.json")
-            tensor = whole[rows].to(torch.float32, copy=True)
+        """`shape` is that of the whole tensor, and `rows` a run along its first axis."""
+        if name not in self:
+            raise damaged(self._checkpoint, f"lacks the tensor {name}")
+        tensor = self._reader.read(name, tuple(shape), rows)
         if not tensor.sum().isfinite():
-            raise damaged(path, f"holds values in {name} that are not numbers")
+            raise damaged(self._checkpoint, f"holds values in {name} that are not numbers")
         return tensor
+
+
+class _FolderTensors:
+    def __init__(self, folder: Path) -> None:
+        config = read_config(folder)
+        if unreadable := unreadable_quantisation(config):
+            raise UserError(f"Frostfire cannot read {unreadable}: choose the model's original, or a GGUF file of it.")
+        kind = str(config.get("model_type"))
+        stored = {own_name(name, kind): tensor for name, tensor in stored_tensors(folder).items()}
+        self._folder, self._weights = folder, Dequantiser(stored, scale_block(config))
+
+    def __contains__(self, name: str) -> bool:
+        return any(it in self._weights for it in (name, *expert_parts(name, 0)))
+
+    def read(self, name: str, shape: tuple[int, ...], rows: slice) -> torch.Tensor:
+        return self._one(name, shape, rows) if name in self._weights else self._fused(name, shape, rows)
+
+    def _fused(self, name: str, shape: tuple[int, ...], rows: slice) -> torch.Tensor:
+        if expert_parts(name, shape[0])[0] in self._weights:
+            raise damaged(self._folder, "holds more experts than config.json says")
+        experts = range(shape[0])[rows]
+        fused = torch.empty(len(experts), *shape[1:])
+        for matrices, expert in zip(fused, experts, strict=True):
+            parts = expert_parts(name, expert)
+            for target, part in zip(matrices.chunk(len(parts)), parts, strict=True):
+                target.copy_(self._one(part, tuple(target.shape), slice(None)))
+        return fused
+
+    def _one(self, name: str, shape: tuple[int, ...], rows: slice) -> torch.Tensor:
+        try:
+            return self._weights.read(name, shape, rows)
+        except KeyError as error:
+            raise damaged(self._folder, f"lacks the tensor {error.args[0]}") from error
+        except (ValueError, TypeError, IndexError, ZeroDivisionError) as error:
+            raise damaged(self._weights.file_of(name), f"holds a {name} that does not fit config.json") from error

@@ -7,7 +7,7 @@ from pathlib import Path
 from frostfire_engine import prepared, protocol
 from frostfire_engine.calibrate.process import apart
 from frostfire_engine.channel import Job
-from frostfire_engine.checkpoints.folder import fingerprint
+from frostfire_engine.checkpoints.folder import fingerprint, weight_files
 from frostfire_engine.errors import NewerFormatError, UserError
 from frostfire_engine.families.step import build_step
 from frostfire_engine.prepared import Calibration
@@ -51,6 +51,7 @@ def existing(files: ModelFiles, options: Options) -> Ready | None:
 
 def _make(request: protocol.Load | protocol.Calibrate, job: Job) -> Ready:
     home, options = Path(request.model.prepared), request.options
+    weight_files(Path(request.model.checkpoint))  # says what is missing before the child imports torch
     outcome = apart(request, home, job)
     assert isinstance(outcome, protocol.Calibrated)
     folder, is_first = prepared.store_folder(home, outcome.mode, options.bits), isinstance(request, protocol.Load)

@@ -1,0 +1,84 @@
+"""From config.json as it is published to the fields of the text model, and what its quantisation means to us."""
+
+from typing import Any
+
+# By the outer type: that of the text model, where its own part of the config names none.
+MULTIMODAL = {
+    "qwen3_5": "qwen3_5_text",
+    "qwen3_5_moe": "qwen3_5_moe_text",
+    "gemma3": "gemma3_text",
+    "gemma4": "gemma4_text",
+    "mistral3": "mistral",
+}
+OUTER_FIELDS = ("quantization_config", "tie_word_embeddings", "dtype", "torch_dtype")
+THRESHOLD_RELUS = ("fatrelu", "shiftrelu")
+READABLE_METHODS = ("bitsandbytes", "fp8", "fbgemm_fp8", "mxfp4")
+METHOD_NAMES = {"gptq": "GPTQ", "awq": "AWQ", "aqlm": "AQLM", "hqq": "HQQ", "exl2": "EXL2", "exl3": "EXL3"}
+
+
+def text_fields(fields: dict[str, Any]) -> dict[str, Any]:
+    kind, inner = str(fields.get("model_type")), fields.get("text_config")
+    if kind in MULTIMODAL and isinstance(inner, dict):
+        outer = {name: fields[name] for name in OUTER_FIELDS if fields.get(name) is not None}
+        ends = list(dict.fromkeys(end_ids(fields) + end_ids(inner)))
+        return {"model_type": MULTIMODAL[kind]} | inner | outer | ({"eos_token_id": ends} if ends else {})
+    return _as_llama(fields) if kind == "sparsellama" else fields
+
+
+def end_ids(fields: dict[str, Any]) -> list[int]:
+    claim = fields.get("eos_token_id")
+    return [end for end in (claim if isinstance(claim, list) else [claim]) if isinstance(end, int)]
+
+
+def quantisation(config: dict[str, Any]) -> dict[str, Any]:
+    """Empty for a model of plain floats. It always names its method, which early bitsandbytes checkpoints left out."""
+    settings = config.get("quantization_config")
+    if not settings:
+        return {}
+    settings = settings if isinstance(settings, dict) else {}
+    is_bitsandbytes = settings.get("load_in_8bit") or settings.get("load_in_4bit")
+    return settings | {"quant_method": "bitsandbytes" if is_bitsandbytes else str(settings.get("quant_method")).lower()}
+
+
+def unreadable_quantisation(config: dict[str, Any]) -> str | None:
+    """In words that follow "Frostfire has no fast path for" or "Frostfire cannot read"."""
+    settings = quantisation(config)
+    if not settings or (method := settings["quant_method"]) in READABLE_METHODS:
+        return None
+    if method == "compressed-tensors":
+        return None if _is_plain_fp8(settings) else "compressed-tensors weights other than FP8"
+    if method == "none":
+        return "weights quantised in a way that config.json does not name"
+    return f"weights quantised with {METHOD_NAMES.get(method, f'{method!r:.40}')}"
+
+
+def scale_block(config: dict[str, Any]) -> tuple[int, int] | None:
+    """The rows and columns of FP8 weights that share a scale."""
+    settings = quantisation(config)
+    for claim in (settings.get("weight_block_size"), *(it.get("block_structure") for it in _schemes(settings))):
+        if isinstance(claim, list) and len(claim) == 2 and all(isinstance(size, int) and size > 0 for size in claim):
+            return claim[0], claim[1]
+    return None
+
+
+def _as_llama(fields: dict[str, Any]) -> dict[str, Any]:
+    """ProSparse is Llama but for its activations, and those with a threshold of zero are ReLU."""
+    fields = fields | {"model_type": "llama", "architectures": ["LlamaForCausalLM"]}
+    fields.pop("auto_map", None)
+    if fields.get("hidden_act") in THRESHOLD_RELUS and not fields.get("hidden_act_param"):
+        fields["hidden_act"] = "relu"
+    return fields
+
+
+def _schemes(settings: dict[str, Any]) -> list[dict[str, Any]]:
+    """How compressed-tensors has quantised each group of weights."""
+    groups = settings.get("config_groups")
+    found = [it.get("weights") for it in groups.values() if isinstance(it, dict)] if isinstance(groups, dict) else []
+    return [scheme for scheme in found if isinstance(scheme, dict)]
+
+
+def _is_plain_fp8(settings: dict[str, Any]) -> bool:
+    sparsity, schemes = settings.get("sparsity_config"), _schemes(settings)
+    if settings.get("transform_config") or (isinstance(sparsity, dict) and sparsity.get("format", "dense") != "dense"):
+        return False
+    return bool(schemes) and all(it.get("type") == "float" and it.get("num_bits") == 8 for it in schemes)

@@ -1,0 +1,26 @@
+"""From the names in published checkpoints to those of transformers' own text models."""
+
+import re
+
+WRAPPERS = re.compile(r"^(?:(?:model|language_model|decoder|transformer)\.)+")
+GRANITE = {
+    "block_sparse_moe.input_linear.weight": "block_sparse_moe.experts.gate_up_proj",
+    "block_sparse_moe.output_linear.weight": "block_sparse_moe.experts.down_proj",
+    "block_sparse_moe.router.layer.": "block_sparse_moe.router.",
+}
+MIXTRAL = {".block_sparse_moe.": ".mlp.", ".w1.": ".gate_proj.", ".w3.": ".up_proj.", ".w2.": ".down_proj."}
+RENAMES = {"granitemoe": GRANITE, "granitemoeshared": GRANITE, "granitemoehybrid": GRANITE, "mixtral": MIXTRAL}
+FUSED_EXPERTS = {"gate_up_proj": ("gate_proj", "up_proj"), "down_proj": ("down_proj",)}
+
+
+def own_name(stored: str, model_type: str) -> str:
+    name = WRAPPERS.sub("", stored)
+    for old, new in RENAMES.get(model_type, {}).items():
+        name = name.replace(old, new)
+    return name
+
+
+def expert_parts(fused: str, expert: int) -> list[str]:
+    """The matrices that make up one expert of a fused tensor, from top to bottom. Empty for any other tensor."""
+    module, _, last = fused.rpartition(".")
+    return [f"{module}.{expert}.{part}.weight" for part in FUSED_EXPERTS.get(last, ())]

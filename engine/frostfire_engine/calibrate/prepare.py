@@ -1,6 +1,7 @@
 """Writes a store from the checkpoint, its statistics and a width for each matrix."""
 
-from collections.abc import Mapping
+import hashlib
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -14,30 +15,38 @@ from frostfire_engine.progress import Report
 from frostfire_engine.runtime.skipping import SKETCH_FOLDER
 from frostfire_engine.store.quantize import quantize, sketch
 from frostfire_engine.store.rows import Matrix, padded
-from frostfire_engine.store.store import Store, StoreWriter
+from frostfire_engine.store.store import PROGRESS, Store, StoreWriter
 
 BLOCK_WEIGHTS = 1 << 19  # small enough to stay in the processor's cache
 FLOAT16_MAX = 65504
 NORM_BEFORE = dict.fromkeys(("query", "key", "value"), "attention_norm") | dict.fromkeys(("gate", "up"), "neurons_norm")
 
 
+def is_resumable(folder: Path) -> bool:
+    """Whether it holds part of a store, which `write_store` goes on with if it is asked for the same one."""
+    return (folder / PROGRESS).exists()
+
+
 def write_store(folder: Path, source: Source, statistics: Statistics, bits: Mapping[str, int], report: Report) -> None:
+    """`bits` may also narrow the "embedding", which is float16 otherwise."""
     model = source.architecture
-    with StoreWriter(folder, model) as writer:
+    # A layer is stored with its own scales and order, so it stays right though the statistics were gathered again.
+    recipe = source.mark, sorted(bits.items()), sorted(statistics.arrays), statistics.with_chats
+    with StoreWriter(folder, model, hashlib.sha256(repr(recipe).encode()).hexdigest()) as writer:
         filler = _Filler(writer, model, statistics, bits)
-        for number in range(model.layers):
+        for number in range(writer.steps, model.layers):
             report("Preparing the weights", number, model.layers + 1)
             with source.layer(number) as (_, weights):
                 filler.add_layer(number, weights)
+            writer.keep()
         report("Preparing the weights", model.layers, model.layers + 1)
         filler.add_gain("head_gain", source.final_norm.weight, "head")
         parts = (part for _, block in source.head_blocks() for part in block.split(_block_rows(block.shape[1])))
         shift = getattr(source.final_norm, "bias", None)
         writer.add_matrix("head", (filler.rounded("head", part, None, shift, model.logit_scale) for part in parts))
-        for _, block in source.embedding_blocks():
-            filler.add_table("embedding", block)
+        filler.add_table("embedding", (block for _, block in source.embedding_blocks()), bits.get("embedding"))
         if source.positions is not None:
-            filler.add_table("positions", source.positions)
+            filler.add_table("positions", [source.positions])
         for name, array in statistics.arrays.items():
             if name.startswith("check."):
                 writer.add(name, array)
@@ -88,8 +97,13 @@ class _Filler:
     def add_gain(self, name: str, factor: torch.Tensor | float, matrix: str) -> None:
         self._writer.add(name, (factor / self._found[f"{matrix}.smoothing"]).numpy())
 
-    def add_table(self, name: str, rows: torch.Tensor) -> None:
-        self._writer.add(name, self._centred(rows, -1).clamp(-FLOAT16_MAX, FLOAT16_MAX).half().numpy())
+    def add_table(self, name: str, blocks: Iterable[torch.Tensor], bits: int | None = None) -> None:
+        centred = (self._centred(rows, -1) for rows in blocks)
+        if bits:
+            self._writer.add_matrix(name, (quantize(rows, bits, torch.ones(1)) for rows in centred))
+            return
+        for rows in centred:
+            self._writer.add(name, rows.clamp(-FLOAT16_MAX, FLOAT16_MAX).half().numpy())
 
     def add_layer(self, number: int, weights: Weights) -> None:
         model, writer = self._model, self._writer

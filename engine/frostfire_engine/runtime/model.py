@@ -7,6 +7,7 @@ import numpy as np
 from frostfire_engine.kernels.device import Pass
 from frostfire_engine.runtime.executor import Executor
 from frostfire_engine.store.store import Store
+from frostfire_engine.store.tables import Table
 
 
 class Model:
@@ -14,9 +15,9 @@ class Model:
         self.store, self.executor, self.context = store, executor, context
         self.tokens: list[int] = []  # those in the KV cache; shorten it to go back
         self.architecture = model = store.architecture
-        self._embedding = store.array("embedding")
+        self._embedding = Table(store, "embedding", model.vocabulary, model.hidden)
         self._frequencies = np.array(model.rope_frequencies)
-        if self._embedding.shape != (model.vocabulary, model.hidden) or 2 * len(self._frequencies) != model.head_size:
+        if 2 * len(self._frequencies) != model.head_size:
             raise store.damaged()
         self._positions = store.array("positions") if model.learned_positions else None
         if self._positions is not None and self._positions.shape != (model.max_context, model.hidden):
@@ -56,7 +57,7 @@ class Model:
         model, position = self.architecture, len(self.tokens)
         if position + len(tokens) > self.context:
             raise ValueError(f"{position + len(tokens)} tokens do not fit a context of {self.context}")
-        embeddings = self._embedding[list(tokens)].astype(np.float32) * model.embedding_scale
+        embeddings = self._embedding[np.array(tokens)] * model.embedding_scale
         if self._positions is not None:
             embeddings += self._positions[position : position + len(tokens)]
         turns = np.outer(np.arange(position, position + len(tokens)), self._frequencies)

@@ -19,6 +19,7 @@ from frostfire_engine.store.rows import Matrix
 
 VERSION = 1
 ALIGNMENT = 4096
+PROGRESS = "writing.json"
 
 
 @dataclass(frozen=True)
@@ -37,18 +38,29 @@ class Manifest:
     crc32: int
 
 
+@dataclass(frozen=True)
+class Progress:
+    subject: str
+    steps: int
+    written: Manifest
+
+
 class StoreWriter:
     """Appends arrays one at a time. The store exists only once `finish` has run."""
 
-    def __init__(self, folder: Path, architecture: Architecture) -> None:
+    def __init__(self, folder: Path, architecture: Architecture, subject: str = "") -> None:
+        """Goes on from the last `keep` of an interrupted writer with the same subject."""
         folder.mkdir(parents=True, exist_ok=True)
-        for name in ("store.json", "weights.bin"):  # unlinked, not truncated: another process may have it mapped
-            (folder / name).unlink(missing_ok=True)
-        self._folder, self._architecture = folder, architecture
-        self._file = (folder / "weights.bin").open("wb")
-        self._entries: dict[str, Entry] = {}
-        self._bits: dict[str, int] = {}
-        self._crc32 = 0
+        self._folder, self._architecture, self._subject = folder, architecture, subject
+        kept = _progress(folder, subject, architecture)
+        if kept is None:
+            kept = Progress(subject, 0, Manifest(architecture, {}, {}, 0, 0))
+            for name in (PROGRESS, "store.json", "weights.bin"):  # not truncated: another process may have it mapped
+                (folder / name).unlink(missing_ok=True)
+        self.steps, written = kept.steps, kept.written
+        self._entries, self._bits, self._crc32 = written.entries, written.bits, written.crc32
+        self._file = (folder / "weights.bin").open("ab")
+        self._file.seek(self._file.truncate(written.size))
 
     def __enter__(self) -> "StoreWriter":
         return self
@@ -78,15 +90,41 @@ class StoreWriter:
         if biases:
             self.add(f"{name}.bias", np.concatenate(biases))
 
+    def keep(self) -> None:
+        """Counts a step, and makes all so far outlast an interruption."""
+        self.steps += 1
+        records.save(self._folder / PROGRESS, Progress(self._subject, self.steps, self._flushed()), VERSION)
+
     def finish(self) -> None:
+        manifest = self._flushed()
+        (self._folder / PROGRESS).unlink(missing_ok=True)
+        records.save(self._folder / "store.json", manifest, VERSION)
+
+    def _flushed(self) -> Manifest:
         self._file.flush()
         os.fsync(self._file.fileno())
-        manifest = Manifest(self._architecture, self._bits, self._entries, self._file.tell(), self._crc32)
-        records.save(self._folder / "store.json", manifest, VERSION)
+        return Manifest(self._architecture, self._bits, self._entries, self._file.tell(), self._crc32)
 
     def _write(self, data: bytes | memoryview) -> None:
         self._file.write(data)
         self._crc32 = zlib.crc32(data, self._crc32)
+
+
+def _progress(folder: Path, subject: str, architecture: Architecture) -> Progress | None:
+    try:
+        kept = records.load(folder / PROGRESS, Progress, VERSION, REMEDY)
+        fits = (kept.subject, kept.written.architecture) == (subject, architecture)
+        return kept if fits and _crc32(folder, kept.written.size) == kept.written.crc32 else None
+    except (UserError, FileNotFoundError):
+        return None
+
+
+def _crc32(folder: Path, size: int) -> int:
+    crc32 = 0
+    with (folder / "weights.bin").open("rb") as file:
+        while block := file.read(max(0, min(size - file.tell(), 1 << 24))):
+            crc32 = zlib.crc32(block, crc32)
+    return crc32
 
 
 class Store:
@@ -106,18 +144,15 @@ class Store:
     @property
     def weights(self) -> np.ndarray:
         """The bytes that decoding reads from: all that lies before the embedding."""
-        return self._bytes[: self.manifest.entries["embedding"].offset]
+        entries = self.manifest.entries
+        return self._bytes[: (entries.get("embedding") or entries["embedding.packed"]).offset]
 
     def damaged(self) -> UserError:
         return UserError(f"The prepared model in {self.folder} is damaged: {REMEDY}.")
 
     def is_intact(self) -> bool:
         """Reads the whole file."""
-        crc32 = 0
-        with (self.folder / "weights.bin").open("rb") as file:
-            while block := file.read(1 << 24):
-                crc32 = zlib.crc32(block, crc32)
-        return crc32 == self.manifest.crc32
+        return _crc32(self.folder, self.manifest.size) == self.manifest.crc32
 
     def optional(self, name: str) -> np.ndarray | None:
         entry = self.manifest.entries.get(name)

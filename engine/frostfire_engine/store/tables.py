@@ -1,0 +1,31 @@
+"""Rows that the host looks up for each token: float16, or rotated and rounded like a matrix's."""
+
+import numpy as np
+
+from frostfire_engine.store.rotation import unrotate_in_place
+from frostfire_engine.store.rows import Matrix, padded
+from frostfire_engine.store.store import Store
+
+
+class Table:
+    def __init__(self, store: Store, name: str, rows: int, width: int) -> None:
+        try:
+            self._rows = kept = store.matrix(name) if name in store.manifest.bits else store.array(name)
+        except ValueError as error:
+            raise store.damaged() from error
+        fits = (
+            (kept.rows, kept.width) == (rows, padded(width))
+            if isinstance(kept, Matrix)
+            else kept.shape == (rows, width)
+        )
+        if not fits:
+            raise store.damaged()
+        self._width = width
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        chosen = self._rows[rows]
+        if not isinstance(chosen, Matrix):
+            return chosen.astype(np.float32)
+        values = chosen.integers() * chosen.scales[:, None]
+        unrotate_in_place(values)
+        return values[:, : self._width]

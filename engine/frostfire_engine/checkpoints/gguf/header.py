@@ -87,7 +87,7 @@ def parts(path: Path) -> list[Path]:
     paths = [path.with_name(name) for name in part_names(path.name)]
     for part in paths:
         if not part.is_file():
-            raise _unusable(part, "is missing")
+            raise unusable(part, "is missing")
     return paths
 
 
@@ -100,7 +100,7 @@ def read_header(file: Readable, name: str = "The GGUF file") -> Header:
     """Only ever reads on, and at most a megabyte too far. `name` is for messages."""
     reader = _Reader(file, name)
     if reader.take(len(MAGIC)) != MAGIC:
-        raise _unusable(name, "is not a GGUF file")
+        raise unusable(name, "is not a GGUF file")
     if reader.number("I") not in VERSIONS:
         raise UserError(f"{name} is in a version of GGUF that Frostfire cannot read: choose another file.")
     tensor_count, key_count = reader.count(MOST_ENTRIES), reader.count(MOST_ENTRIES)
@@ -108,11 +108,11 @@ def read_header(file: Readable, name: str = "The GGUF file") -> Header:
     tensors = {reader.text(): reader.tensor() for _ in range(tensor_count)}
     alignment = metadata.get("general.alignment", GGUF_DEFAULT_ALIGNMENT)
     if len(metadata) < key_count or len(tensors) < tensor_count or not isinstance(alignment, int) or alignment < 1:
-        raise _unusable(name)
+        raise unusable(name)
     return Header(metadata, tensors, reader.position + -reader.position % alignment)
 
 
-def _unusable(name: Path | str, cause: str = "is damaged") -> UserError:
+def unusable(name: Path | str, cause: str = "is damaged") -> UserError:
     return UserError(f"{name} {cause}: download or copy the model again.")
 
 
@@ -135,7 +135,7 @@ class _Reader:
 
     def count(self, most: int, code: str = "Q") -> int:
         if (count := self.number(code)) > most:
-            raise _unusable(self._name)
+            raise unusable(self._name)
         return count
 
     def text(self) -> str:
@@ -153,14 +153,14 @@ class _Reader:
         if (kind := self.number("I")) not in GGML_QUANT_SIZES:
             raise UserError(f"{self._name} holds weights of an unknown type ({kind}): choose another quantisation.")
         if shape and shape[-1] % GGML_QUANT_SIZES[kind][0]:
-            raise _unusable(self._name)
+            raise unusable(self._name)
         return TensorInfo(shape, GGMLQuantizationType(kind), self.number("Q"))
 
     def _values(self, kind: int, count: int) -> list[Any]:
         if kind == GGUFValueType.STRING:
             return self._texts(count)
         if kind not in NUMBERS:
-            raise _unusable(self._name)
+            raise unusable(self._name)
         return list(self.numbers(NUMBERS[kind], count))
 
     def _texts(self, count: int) -> list[str]:
@@ -177,8 +177,8 @@ class _Reader:
 
     def _hold(self, end: int) -> None:
         if end > MOST_BYTES:
-            raise _unusable(self._name)
+            raise unusable(self._name)
         while len(self._held) < end:
             if not (more := self._file.read(min(max(len(self._held), SMALLEST_READ), LARGEST_READ))):
-                raise _unusable(self._name, "is cut off")
+                raise unusable(self._name, "is cut off")
             self._held += more

@@ -1,0 +1,17 @@
+"""A GGUF model's tokenizer, chat template and end tokens."""
+
+from pathlib import Path
+
+from frostfire_engine.checkpoints.gguf.contents import Contents
+from frostfire_engine.checkpoints.gguf.special_tokens import end_ids, named_ids, tokens_and_types
+from frostfire_engine.checkpoints.gguf.tokenizer import build_tokenizer
+from frostfire_engine.runtime.chat_format import ChatFormat, Conventions
+
+
+def chat_format(path: Path) -> ChatFormat:
+    contents = Contents(path)
+    with contents.explained():
+        tokenizer, tokens = build_tokenizer(contents), tokens_and_types(contents)[0]
+        named = {name: tokens[number] for name, number in named_ids(contents).items()}
+        template = str(contents.metadata.get("tokenizer.chat_template", "")) or None
+        return ChatFormat(tokenizer, Conventions(template, named, end_ids(contents)))

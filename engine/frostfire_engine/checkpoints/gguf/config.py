@@ -1,0 +1,215 @@
+"""The config.json that a GGUF model's text part would have. Needs no torch, and of the file only the header."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from frostfire_engine.checkpoints.gguf import rope
+from frostfire_engine.checkpoints.gguf.contents import Contents
+from frostfire_engine.checkpoints.gguf.header import unusable
+from frostfire_engine.checkpoints.gguf.layout import layer_count, parameters
+from frostfire_engine.checkpoints.gguf.special_tokens import end_ids, named_ids
+
+Fields = dict[str, Any]
+GEMMA3_27B_LAYERS = 62
+
+
+def config_fields(path: Path) -> Fields:
+    contents = Contents(path)
+    with contents.explained():
+        parameters(contents)  # so that what cannot be read is refused before it is downloaded
+        if "token_embd.weight" not in contents.tensors:
+            raise unusable(path, "lacks the embedding")
+        named = named_ids(contents)
+        common = {
+            "vocab_size": len(contents.tensors["token_embd.weight"]),
+            "hidden_size": contents.count("embedding_length"),
+            "num_hidden_layers": layer_count(contents),
+            "num_attention_heads": contents.count("attention.head_count"),
+            "max_position_embeddings": contents.count("context_length"),
+            "tie_word_embeddings": "output.weight" not in contents.tensors,
+            "bos_token_id": named.get("bos_token"),
+            "eos_token_id": list(end_ids(contents)) or None,
+            "pad_token_id": None,
+            "quantization_config": {"quant_method": "gguf"},
+        }
+        return common | DESCRIBERS[contents.architecture](contents)
+
+
+def _head_size(contents: Contents) -> int:
+    usual = contents.count("embedding_length") // contents.count("attention.head_count")
+    return contents.count("attention.key_length", usual)
+
+
+def _has(contents: Contents, ending: str) -> bool:
+    return any(name.endswith(ending) for name in contents.tensors)
+
+
+def _decoder(contents: Contents, kind: str, neurons: str = "feed_forward_length") -> Fields:
+    return {
+        "model_type": kind,
+        "intermediate_size": contents.count(neurons),
+        "num_key_value_heads": contents.count("attention.head_count_kv", contents.count("attention.head_count")),
+        "head_dim": _head_size(contents),
+        "rms_norm_eps": contents.number("attention.layer_norm_rms_epsilon"),
+        "rope_parameters": rope.parameters(contents, _head_size(contents)),
+        "attention_bias": _has(contents, "attn_output.bias"),
+    }
+
+
+def _experts(contents: Contents, total: str = "num_local_experts", used: str = "num_experts_per_tok") -> Fields:
+    count = contents.count("expert_count")
+    return {total: count, used: contents.count("expert_used_count", most=count)}
+
+
+def _layer_types(contents: Contents, usual: str, pattern: Any) -> list[str]:
+    """`pattern` marks the usual layers, or says how far apart those with full attention are."""
+    layers = range(layer_count(contents))
+    marks = [pattern[it] if isinstance(pattern, list) else (it + 1) % pattern for it in layers]
+    return [usual if mark else "full_attention" for mark in marks]
+
+
+def _windows(contents: Contents, period: int) -> Fields:
+    window = contents.count("attention.sliding_window", 0, least=0)
+    pattern = contents.get("attention.sliding_window_pattern", period) if window else 1
+    types = _layer_types(contents, "sliding_attention", pattern)
+    return {"sliding_window": window or contents.count("context_length"), "layer_types": types}
+
+
+def _llama(contents: Contents) -> Fields:
+    """Mistral too: the file does not keep the window that only its first release had."""
+    if contents.get("expert_count"):
+        return _decoder(contents, "mixtral") | _experts(contents)
+    return _decoder(contents, "llama") | {"mlp_bias": _has(contents, "ffn_down.bias")}
+
+
+def _granitemoe(contents: Contents) -> Fields:
+    scales = {"attention_multiplier": "attention.scale", "logits_scaling": "logit_scale"}
+    scales |= {"embedding_multiplier": "embedding_scale", "residual_multiplier": "residual_scale"}
+    multipliers = {name: contents.number(key, 1.0) for name, key in scales.items()}
+    return _decoder(contents, "granitemoe") | _experts(contents) | multipliers
+
+
+def _qwen3_moe(contents: Contents) -> Fields:
+    dense = [it for it in range(layer_count(contents)) if f"blk.{it}.ffn_down.weight" in contents.tensors]
+    fields = {"moe_intermediate_size": contents.count("expert_feed_forward_length"), "norm_topk_prob": True}
+    return _decoder(contents, "qwen3_moe") | _experts(contents) | fields | {"mlp_only_layers": dense}
+
+
+def _delta_net(contents: Contents) -> Fields:
+    value_heads = contents.count("ssm.time_step_rank")
+    pattern = contents.get("attention.recurrent_layers", contents.get("full_attention_interval", 4))
+    return {
+        "layer_types": _layer_types(contents, "linear_attention", pattern),
+        "linear_conv_kernel_dim": contents.count("ssm.conv_kernel"),
+        "linear_key_head_dim": contents.count("ssm.state_size"),
+        "linear_num_key_heads": contents.count("ssm.group_count"),
+        "linear_num_value_heads": value_heads,
+        "linear_value_head_dim": contents.count("ssm.inner_size") // value_heads,
+        "mtp_num_hidden_layers": contents.count("block_count") - layer_count(contents),
+    }
+
+
+def _qwen3_5_moe(contents: Contents) -> Fields:
+    fields = _decoder(contents, "qwen3_5_moe_text", "expert_feed_forward_length") | _delta_net(contents)
+    fields["moe_intermediate_size"] = fields.pop("intermediate_size")
+    fields["shared_expert_intermediate_size"] = contents.count("expert_shared_feed_forward_length")
+    return fields | _experts(contents, "num_experts")
+
+
+def _gemma(contents: Contents, full_rope: Fields) -> Fields:
+    local_rope = {"rope_type": "default", "rope_theta": contents.number("rope.freq_base_swa", 1e4)}
+    is_capped = contents.get("final_logit_softcapping")
+    return _windows(contents, 6) | {
+        "rope_parameters": {"full_attention": full_rope, "sliding_attention": local_rope},
+        "final_logit_softcapping": contents.number("final_logit_softcapping") if is_capped else None,
+    }
+
+
+def _gemma3(contents: Contents) -> Fields:
+    """The file does not keep the queries' scale. That of the 27B model is the only one not to follow the head size."""
+    by_hidden = contents.count("embedding_length") // contents.count("attention.head_count")
+    scalar = by_hidden if layer_count(contents) == GEMMA3_27B_LAYERS else _head_size(contents)
+    full_rope = rope.parameters(contents, _head_size(contents), usual_base=1e6)
+    return _decoder(contents, "gemma3_text") | _gemma(contents, full_rope) | {"query_pre_attn_scalar": scalar}
+
+
+def _gemma4(contents: Contents) -> Fields:
+    fields, layers = _gemma(contents, rope.proportional(contents)), layer_count(contents)
+    full, local = (fields["layer_types"].index(f"{kind}_attention") for kind in ("full", "sliding"))
+    kv_heads, neurons = (
+        value if isinstance(value := contents.get(key), list) else [value] * layers
+        for key in ("attention.head_count_kv", "feed_forward_length")
+    )
+    inputs = contents.tensors.get("per_layer_token_embd.weight", ())
+    fields |= {
+        "model_type": "gemma4_text",
+        "intermediate_size": int(neurons[0]),
+        "use_double_wide_mlp": neurons[-1] != neurons[0],
+        "num_key_value_heads": int(kv_heads[local]),
+        "num_global_key_value_heads": int(kv_heads[full]),
+        "head_dim": contents.count("attention.key_length_swa"),
+        "global_head_dim": _head_size(contents),
+        "attention_k_eq_v": f"blk.{full}.attn_k.weight" in contents.tensors
+        and f"blk.{full}.attn_v.weight" not in contents.tensors,
+        "rms_norm_eps": contents.number("attention.layer_norm_rms_epsilon"),
+        "num_kv_shared_layers": contents.count("attention.shared_kv_layers", 0, least=0, most=layers),
+        "hidden_size_per_layer_input": contents.count("embedding_length_per_layer_input", 0, least=0),
+        "vocab_size_per_layer_input": len(inputs),
+    }
+    if _has(contents, "ffn_down_exps.weight"):
+        fields |= {"enable_moe_block": True, "moe_intermediate_size": contents.count("expert_feed_forward_length")}
+        fields |= _experts(contents, "num_experts", "top_k_experts")
+    return fields
+
+
+def _gpt_oss(contents: Contents) -> Fields:
+    fields = _decoder(contents, "gpt_oss", "expert_feed_forward_length") | _experts(contents) | _windows(contents, 2)
+    if fields["rope_parameters"]["rope_type"] == "yarn":
+        fields["rope_parameters"].setdefault("truncate", False)  # files from before that key
+    return fields
+
+
+def _phi3(contents: Contents) -> Fields:
+    trained = contents.count("rope.scaling.original_context_length", contents.count("context_length"))
+    window = contents.count("attention.sliding_window", 0, least=0) or None
+    return _decoder(contents, "phi3") | {"original_max_position_embeddings": trained, "sliding_window": window}
+
+
+def _bloom(contents: Contents) -> Fields:
+    return {
+        "model_type": "bloom",
+        "n_layer": layer_count(contents),
+        "n_head": contents.count("attention.head_count"),
+        "layer_norm_epsilon": contents.number("attention.layer_norm_epsilon"),
+    }
+
+
+def _falcon(contents: Contents) -> Fields:
+    kv_heads, has_two_norms = contents.count("attention.head_count_kv", 1), _has(contents, "attn_norm_2.weight")
+    return {
+        "model_type": "falcon",
+        "num_kv_heads": kv_heads,
+        "new_decoder_architecture": has_two_norms or kv_heads > 1,
+        "num_ln_in_parallel_attn": 2 if has_two_norms else 1,
+        "ffn_hidden_size": contents.count("feed_forward_length"),
+        "layer_norm_epsilon": contents.number("attention.layer_norm_epsilon"),
+        "rope_parameters": rope.parameters(contents, _head_size(contents)),
+    }
+
+
+DESCRIBERS: dict[str, Callable[[Contents], Fields]] = {
+    "llama": _llama,
+    "granitemoe": _granitemoe,
+    "qwen2": lambda contents: _decoder(contents, "qwen2"),
+    "qwen3": lambda contents: _decoder(contents, "qwen3"),
+    "qwen3moe": _qwen3_moe,
+    "qwen35": lambda contents: _decoder(contents, "qwen3_5_text") | _delta_net(contents),
+    "qwen35moe": _qwen3_5_moe,
+    "gemma3": _gemma3,
+    "gemma4": _gemma4,
+    "gpt-oss": _gpt_oss,
+    "phi3": _phi3,
+    "bloom": _bloom,
+    "falcon": _falcon,
+}

@@ -1,0 +1,38 @@
+"""Which of a GGUF model's tokens begin a text and end a reply."""
+
+from gguf import TokenType
+
+from frostfire_engine.checkpoints.gguf.contents import Contents
+
+NAMED = {"bos_token": "bos", "eos_token": "eos", "unk_token": "unknown", "pad_token": "padding"}
+ADDED = (TokenType.CONTROL, TokenType.USER_DEFINED)
+# The converter keeps only one of a model's end ids, so the others are known by their spelling.
+ENDINGS = {
+    "<|endoftext|>", "<|end_of_text|>", "<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|end|>", "<|return|>", "<|call|>",
+    "<eos>", "<end_of_turn>", "<turn|>", "<|tool_response>", "<｜end▁of▁sentence｜>",
+}  # fmt: skip
+
+
+def tokens_and_types(contents: Contents) -> tuple[list[str], list[int]]:
+    tokens = contents.metadata.get("tokenizer.ggml.tokens", [])
+    return tokens, contents.metadata.get("tokenizer.ggml.token_type", [TokenType.NORMAL] * len(tokens))
+
+
+def named_ids(contents: Contents) -> dict[str, int]:
+    """By the names that chat templates use."""
+    claims = {name: contents.metadata.get(f"tokenizer.ggml.{key}_token_id") for name, key in NAMED.items()}
+    return {name: claim for name, claim in claims.items() if _is_token(contents, claim)}
+
+
+def end_ids(contents: Contents) -> tuple[int, ...]:
+    tokens, types = tokens_and_types(contents)
+    spelled = {token: at for at, token in enumerate(tokens) if token in ENDINGS and types[at] in ADDED}
+    claims = [contents.metadata.get(f"tokenizer.ggml.{key}_token_id") for key in ("eos", "eot", "eom")]
+    claims += [*contents.metadata.get("tokenizer.ggml.eos_token_ids", ()), *spelled.values()]
+    if "<|return|>" in spelled:  # gpt-oss closes its reasoning with <|end|>, and then answers
+        claims = [claim for claim in claims if claim != spelled.get("<|end|>")]
+    return tuple(sorted({claim for claim in claims if _is_token(contents, claim)}))
+
+
+def _is_token(contents: Contents, claim: object) -> bool:
+    return isinstance(claim, int) and 0 <= claim < len(contents.metadata.get("tokenizer.ggml.tokens", ()))

@@ -1,0 +1,72 @@
+"""Tensors made from stored ones, of which only the rows that are asked for are ever read."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+
+Change = Callable[[np.ndarray], np.ndarray]
+
+
+class Rows(Protocol):
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, rows: np.ndarray, /) -> np.ndarray: ...
+
+
+@dataclass(frozen=True)
+class Span:
+    whole: Rows
+    start: int
+    stop: int
+
+    def __len__(self) -> int:
+        return self.stop - self.start
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        return self.whole[rows + self.start]
+
+
+@dataclass(frozen=True)
+class Reordered:
+    stored: Rows
+    restore: Change  # puts the stored rows' numbers in the order wanted
+
+    def __len__(self) -> int:
+        return len(self.stored)
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        return self.stored[self._order[rows]]
+
+    @cached_property
+    def _order(self) -> np.ndarray:
+        return self.restore(np.arange(len(self))).ravel()
+
+
+@dataclass(frozen=True)
+class Combined:
+    """Each row is made from the same row of every source."""
+
+    sources: tuple[Rows, ...]
+    combine: Callable[..., np.ndarray]
+
+    def __len__(self) -> int:
+        return len(self.sources[0])
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        return self.combine(*(source[rows] for source in self.sources))
+
+
+@dataclass(frozen=True)
+class OneRow:
+    """A matrix of one row, which may be stored as a vector."""
+
+    stored: Rows
+
+    def __len__(self) -> int:
+        return 1
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        return self.stored[np.arange(len(self.stored))].reshape(1, -1)[rows]

@@ -10,7 +10,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spi
 from frostfire_engine import protocol
 from frostfire_engine.channel import Job, serve_standard_streams
 from frostfire_engine.errors import GpuError, UserError
-from frostfire_engine.runtime import loading, measuring, predicting
+from frostfire_engine.runtime import limits, loading, measuring, predicting
 from frostfire_engine.runtime.engine import Engine
 from frostfire_engine.runtime.native_engine import NativeEngine
 from frostfire_engine.runtime.reply import Reply
@@ -42,6 +42,12 @@ class Worker:
             return loading.calibrate_behind(request, job, self._engine.vram_bytes if self._engine else 0)
         if isinstance(request, protocol.Plan):
             return predicting.predict(request, job)
+        if isinstance(request, protocol.Export):
+            limits.check_options(request.options)
+            from frostfire_engine.checkpoints.export import export
+
+            export(Path(request.model.checkpoint), Path(request.folder), request.options.outlier_threshold, job.report)
+            return protocol.Done(job.request_id)
         self._unload()
         if isinstance(request, protocol.Unload):
             return protocol.Done(job.request_id)

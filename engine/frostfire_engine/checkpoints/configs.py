@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from frostfire_engine.errors import UserError
+
 # By the outer type: that of the text model, where its own part of the config names none.
 MULTIMODAL = {
     "qwen3_5": "qwen3_5_text",
@@ -50,6 +52,11 @@ def unreadable_quantisation(config: dict[str, Any]) -> str | None:
     if method == "none":
         return "weights quantised in a way that config.json does not name"
     return f"weights quantised with {METHOD_NAMES.get(method, f'{method!r:.40}')}"
+
+
+def refuse_if_unreadable(config: dict[str, Any]) -> None:
+    if unreadable := unreadable_quantisation(config):
+        raise UserError(f"Frostfire cannot read {unreadable}: choose the model's original, or a GGUF file of it.")
 
 
 def scale_block(config: dict[str, Any]) -> tuple[int, int] | None:

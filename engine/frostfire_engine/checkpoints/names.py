@@ -3,6 +3,7 @@
 import re
 
 WRAPPERS = re.compile(r"^(?:(?:model|language_model|decoder|transformer)\.)+")
+TEXT_PART = re.compile(r"^(?:model\.)?(?:language_model\.)+(?:model\.)?")
 GRANITE = {
     "block_sparse_moe.input_linear.weight": "block_sparse_moe.experts.gate_up_proj",
     "block_sparse_moe.output_linear.weight": "block_sparse_moe.experts.down_proj",
@@ -18,6 +19,11 @@ def own_name(stored: str, model_type: str) -> str:
     for old, new in RENAMES.get(model_type, {}).items():
         name = name.replace(old, new)
     return name
+
+
+def in_text_model(stored: str) -> str:
+    """The name that a multimodal checkpoint's tensor or module has in the text model alone."""
+    return TEXT_PART.sub("model.", stored).replace("model.lm_head", "lm_head")
 
 
 def expert_parts(fused: str, expert: int) -> list[str]:

@@ -2,7 +2,7 @@
 
 import json
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +17,7 @@ from frostfire_engine.errors import UserError, first_line
 from frostfire_engine.runtime.chat_format import ChatFormat, Conventions
 
 DATA_ONLY: dict[str, Any] = {"trust_remote_code": False, "local_files_only": True}
+MOST_LAYERS = 512
 COUNTS = ("vocab_size", "hidden_size", "num_hidden_layers", "num_key_value_heads", "max_position_embeddings")
 
 
@@ -36,13 +37,10 @@ def explained(folder: Path, part: str) -> Iterator[None]:
         ) from error
 
 
-@contextmanager
-def _plain_copy(folder: Path) -> Iterator[Path]:
-    """The folder's small files without the byte order marks that Windows editors add and transformers rejects."""
-    with tempfile.TemporaryDirectory() as copy:
-        for path in small_files(folder):
-            Path(copy, path.name).write_bytes(path.read_bytes().removeprefix(b"\xef\xbb\xbf"))
-        yield Path(copy)
+def copy_plainly(paths: Iterable[Path], target: Path) -> None:
+    """Without the byte order marks that Windows editors add and transformers rejects."""
+    for path in paths:
+        (target / path.name).write_bytes(path.read_bytes().removeprefix(b"\xef\xbb\xbf"))
 
 
 def load_config(folder: Path) -> Any:
@@ -61,6 +59,24 @@ def load_config(folder: Path) -> Any:
     return config
 
 
+def model_class(config: Any) -> Any:
+    """The one of transformers' own classes that writes text."""
+    if (getattr(config.get_text_config(), "num_hidden_layers", None) or 0) > MOST_LAYERS:
+        raise ValueError(f"it has more than {MOST_LAYERS} layers")
+    causal, sees = transformers.MODEL_FOR_CAUSAL_LM_MAPPING, transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+    two_sided = transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING
+    for classes in (two_sided,) if config.is_encoder_decoder else (sees, causal, two_sided):
+        if type(config) in classes:
+            return classes[type(config)]
+    raise UserError(f"Models of type {config.model_type!r} do not write text: choose a language model.")
+
+
+def unquantised_modules(skeleton: Any) -> list[str]:
+    """The matrices that LLM.int8() leaves as floats: the head, and those that the model multiplies by itself."""
+    head, kept = skeleton.get_output_embeddings(), {"dt_proj", *(skeleton._keep_in_fp32_modules or ())}
+    return [name for name, module in skeleton.named_modules() if module is head or kept & set(name.split("."))]
+
+
 def read_generation_fields(folder: Path) -> dict[str, Any]:
     path = folder / "generation_config.json"
     return read_json(path) if path.is_file() else {}
@@ -73,13 +89,21 @@ def load_chat_format(folder: Path) -> ChatFormat:
         chat = chat_format(folder)
         chat.conventions = replace(chat.conventions, source=chat_fingerprint(folder))
         return chat
-    with explained(folder, "tokenizer"), _plain_copy(folder) as copy:
+    with explained(folder, "tokenizer"), tempfile.TemporaryDirectory() as copy:
+        copy_plainly(small_files(folder), Path(copy))
         loaded = transformers.AutoTokenizer.from_pretrained(copy, **DATA_ONLY)
         tokenizer = Tokenizer.from_str(loaded.backend_tokenizer.to_str())
         if tokenizer.get_vocab_size() <= 2 * len(loaded.all_special_ids):  # made up by transformers
             raise ValueError("tokenizer.json is missing")
-        template = loaded.get_chat_template() if loaded.chat_template else None
+        template = loaded.get_chat_template() if loaded.chat_template else _processors_template(folder)
     named = {name: token for name, token in loaded.special_tokens_map.items() if isinstance(token, str)}
     claims = (read_config(folder), read_generation_fields(folder), {"eos_token_id": loaded.eos_token_id})
     ends = tuple(sorted({end for fields in claims for end in end_ids(fields)}))
     return ChatFormat(tokenizer, Conventions(template, named, ends, chat_fingerprint(folder)))
+
+
+def _processors_template(folder: Path) -> str | None:
+    """Where older multimodal checkpoints keep theirs."""
+    path = folder / "chat_template.json"
+    template = read_json(path).get("chat_template") if path.is_file() else None
+    return template if isinstance(template, str) else None

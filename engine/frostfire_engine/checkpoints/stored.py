@@ -10,6 +10,7 @@ from functools import lru_cache, partial
 from pathlib import Path
 
 import torch
+from safetensors.torch import load_file
 
 from frostfire_engine.checkpoints.folder import damaged, weight_files
 from frostfire_engine.errors import UserError
@@ -44,6 +45,14 @@ def stored_tensors(folder: Path) -> dict[str, Stored]:
     found: dict[str, Stored] = {}
     for path in weight_files(folder):
         found |= _in_pickle(path, load) if path.suffix == ".bin" else _in_safetensors(path)
+    return found
+
+
+def mapped_tensors(folder: Path) -> dict[str, torch.Tensor]:
+    """All at once, by their names in the files."""
+    found: dict[str, torch.Tensor] = {}
+    for path in weight_files(folder):
+        found |= _unpickled(path) if path.suffix == ".bin" else load_file(path)
     return found
 
 

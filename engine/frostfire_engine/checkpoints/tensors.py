@@ -5,12 +5,11 @@ from typing import Protocol
 
 import torch
 
-from frostfire_engine.checkpoints.configs import scale_block, unreadable_quantisation
+from frostfire_engine.checkpoints.configs import refuse_if_unreadable, scale_block
 from frostfire_engine.checkpoints.dequantising import Dequantiser
 from frostfire_engine.checkpoints.folder import damaged, is_one_file, read_config
 from frostfire_engine.checkpoints.names import expert_parts, own_name
 from frostfire_engine.checkpoints.stored import stored_tensors
-from frostfire_engine.errors import UserError
 
 
 class Reader(Protocol):
@@ -48,8 +47,7 @@ class Tensors:
 class _FolderTensors:
     def __init__(self, folder: Path) -> None:
         config = read_config(folder)
-        if unreadable := unreadable_quantisation(config):
-            raise UserError(f"Frostfire cannot read {unreadable}: choose the model's original, or a GGUF file of it.")
+        refuse_if_unreadable(config)
         kind = str(config.get("model_type"))
         stored = {own_name(name, kind): tensor for name, tensor in stored_tensors(folder).items()}
         self._folder, self._weights = folder, Dequantiser(stored, scale_block(config))

@@ -11,7 +11,8 @@ from frostfire_engine import prepared, protocol
 from frostfire_engine.calibrate.process import apart
 from frostfire_engine.calibrate.room import spared_for_profiling
 from frostfire_engine.channel import Job
-from frostfire_engine.checkpoints.folder import chat_fingerprint, read_config, weight_files
+from frostfire_engine.checkpoints.configs import quantisation, refuse_if_unreadable
+from frostfire_engine.checkpoints.folder import chat_fingerprint, is_one_file, read_config, weight_files
 from frostfire_engine.errors import GpuError, UserError
 from frostfire_engine.families.step import build_step
 from frostfire_engine.families.support import objection
@@ -31,6 +32,8 @@ from frostfire_engine.runtime.readiness import Ready
 from frostfire_engine.runtime.skipping import has_sketch
 from frostfire_engine.store.store import Store
 
+# By quantisation: the memory that a byte of the files takes there.
+READ_BY_TRANSFORMERS = {None: 0.5, "bitsandbytes": 1, "fp8": 2, "mxfp4": 16 / 4.25}
 SMALLER = "choose a faster mode, a shorter context or a smaller model"
 
 
@@ -66,6 +69,7 @@ def load(files: ModelFiles, options: Options, job: Job, finish: bool) -> tuple[E
     job.report("Loading the model", 0, 0)
     if options.engine == "frostfire" and not (lacking := _objection(files)):
         return _load_native(files, options, job, finish)
+    _refuse_if_beyond_transformers(Path(files.checkpoint))
     if options.engine == "frostfire":
         job.notify(f"Frostfire has no fast path for {lacking}, so this model runs on the slower transformers engine.")
     return _load_through_transformers(Path(files.checkpoint), options, job)
@@ -74,8 +78,20 @@ def load(files: ModelFiles, options: Options, job: Job, finish: bool) -> tuple[E
 def _refuse_if_nothing_to_calibrate(files: ModelFiles, options: Options) -> None:
     if options.engine == "transformers":
         raise UserError("The transformers engine has nothing to calibrate: load the model as it is.")
+    refuse_if_unreadable(read_config(Path(files.checkpoint)))
     if lacking := _objection(files):
         raise UserError(f"Frostfire has no fast path for {lacking}, so there is nothing to calibrate: just load it.")
+
+
+def _refuse_if_beyond_transformers(checkpoint: Path) -> None:
+    config = read_config(checkpoint)
+    refuse_if_unreadable(config)
+    method = "GGUF" if is_one_file(checkpoint) else quantisation(config).get("quant_method")
+    if method not in READ_BY_TRANSFORMERS:
+        raise UserError(
+            f"This would run on the transformers engine, which cannot read {method} weights: convert the model with "
+            "`frostfire export`, or choose its original."
+        )
 
 
 def _check(options: Options) -> None:
@@ -180,7 +196,8 @@ def _load_through_transformers(folder: Path, options: Options, job: Job) -> tupl
     gpu = choose_gpu(options, job.notify)
     budget = budget_bytes(gpu, options.vram_gib)
     size = sum(path.stat().st_size for path in weight_files(folder))
-    limits.check_memory(size // 2 - budget, "choose a smaller model", job.notify)
+    method = quantisation(read_config(folder)).get("quant_method")
+    limits.check_memory(int(size * READ_BY_TRANSFORMERS[method]) - budget, "choose a smaller model", job.notify)
     from frostfire_engine.runtime.transformers_engine import TransformersEngine
 
     job.check()

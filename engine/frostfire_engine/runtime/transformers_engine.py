@@ -1,5 +1,6 @@
 """The second engine: published LLM.int8() through transformers and bitsandbytes, for any text model that they know."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,14 +11,18 @@ import psutil
 import torch
 import transformers
 
-from frostfire_engine.checkpoints.folder import weight_files
+from frostfire_engine.checkpoints.configs import MULTIMODAL, quantisation
+from frostfire_engine.checkpoints.folder import read_config, read_json
+from frostfire_engine.checkpoints.names import in_text_model
 from frostfire_engine.checkpoints.pretrained import (
-    DATA_ONLY,
     explained,
     load_chat_format,
     load_config,
+    model_class,
     read_generation_fields,
+    unquantised_modules,
 )
+from frostfire_engine.checkpoints.stored import mapped_tensors
 from frostfire_engine.errors import GpuError, UserError, first_line
 from frostfire_engine.hardware.gpus import Gpu
 from frostfire_engine.kernels.device import Work
@@ -29,8 +34,6 @@ from frostfire_engine.runtime.torch_card import torch_index
 
 ACTIVATION_RESERVE = 1 << 30
 NEWEST_MESSAGE = "{{ messages[-1].content }}{{ eos_token }}"
-MAMBA_TYPES = ("mamba", "falcon_mamba", "jamba")
-MAMBA_UNQUANTISED = ["lm_head", "dt_proj"]  # these models multiply by dt_proj's weights themselves
 
 
 class _Ended(Exception):
@@ -47,7 +50,6 @@ def _numbers(logits: torch.Tensor) -> np.ndarray:
 class TransformersEngine:
     def __init__(self, folder: Path, options: Options, gpu: Gpu | None, budget_bytes: int) -> None:
         config = load_config(folder)
-        weight_files(folder)
         self.chat = load_chat_format(folder)
         self._card = torch_index(gpu) if budget_bytes > ACTIVATION_RESERVE else None
         if options.threads:
@@ -130,18 +132,29 @@ class TransformersEngine:
         if self._card is not None:
             memory = {self._card: budget_bytes - ACTIVATION_RESERVE, "cpu": psutil.virtual_memory().available}
             settings = {"device_map": "auto", "max_memory": memory, "dtype": torch.float16}
-        if not getattr(config, "quantization_config", None):
+        kind, weights = model_class(config), mapped_tensors(folder)
+        if quantised := quantisation(read_config(folder)):
+            config.quantization_config = quantised
+            if quantised["quant_method"] == "bitsandbytes":  # its floats are not converted to another type
+                settings["dtype"] = "auto"
+            else:  # or transformers would fetch kernels from the Hub, and run them
+                quantised["dequantize"] = True
+        else:
+            with torch.device("meta"):
+                skipped = unquantised_modules(kind(config))
             settings["quantization_config"] = transformers.BitsAndBytesConfig(
                 load_in_8bit=True,
                 llm_int8_threshold=threshold,
                 llm_int8_enable_fp32_cpu_offload=self.uses_card,
-                llm_int8_skip_modules=MAMBA_UNQUANTISED if config.model_type in MAMBA_TYPES else None,
+                llm_int8_skip_modules=skipped,
             )
-        # Or it would read the folder's files itself, and reject a byte order mark.
-        settings["generation_config"] = transformers.GenerationConfig()
-        kind: Any = transformers.AutoModelForSeq2SeqLM if self._two_sided else transformers.AutoModelForCausalLM
+        if read_json(folder / "config.json")["model_type"] in MULTIMODAL:
+            weights = {in_text_model(name): tensor for name, tensor in weights.items()}
+            if modules := quantised.get("llm_int8_skip_modules"):
+                quantised["llm_int8_skip_modules"] = [in_text_model(name) for name in modules]
+        # It is given the tensors and not the folder, whose files it would refuse for a byte order mark.
         model, found = kind.from_pretrained(
-            folder, config=config, use_safetensors=True, output_loading_info=True, **settings, **DATA_ONLY
+            None, config=config, state_dict=weights, output_loading_info=True, **settings
         )
         if found["missing_keys"]:
             raise ValueError(f"it lacks {min(found['missing_keys'])}")
@@ -151,10 +164,18 @@ class TransformersEngine:
         """A neuron is an input of a feed-forward block's last matrix, counted on the device that multiplies it."""
         sizes = [getattr(config, name, None) for name in ("intermediate_size", "d_ff", "ffn_dim", "n_inner")]
         width = next(filter(None, sizes), 4 * config.hidden_size)
+        device = "cuda" if self.uses_card else "cpu"
 
         def count(_: object, inputs: tuple[torch.Tensor], outputs: torch.Tensor) -> None:
-            self._neurons["cuda" if self.uses_card else "cpu"] += inputs[0].numel()
+            self._neurons[device] += inputs[0].numel()
 
-        for module in self._model.modules():
-            if isinstance(module, torch.nn.Linear) and module.in_features == width != module.out_features:
-                module.register_forward_hook(count)
+        def count_experts(experts: Any, inputs: tuple[torch.Tensor, ...], outputs: torch.Tensor) -> None:
+            chosen = sum(it.numel() for it in inputs if not it.is_floating_point())
+            self._neurons[device] += chosen * math.prod(experts.down_proj.shape[1:]) // config.hidden_size
+
+        for name, module in self._model.named_modules():
+            if isinstance(module, torch.nn.Linear):
+                if name.endswith("down_proj") or module.in_features == width != module.out_features:
+                    module.register_forward_hook(count)
+            elif isinstance(getattr(module, "down_proj", None), torch.Tensor):
+                module.register_forward_hook(count_experts)

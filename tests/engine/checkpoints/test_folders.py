@@ -1,27 +1,21 @@
 """Checkpoints as people really have them: edited, half copied, or not what they claim."""
 
 import json
+import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
-from safetensors.torch import load_file, save_file
 
+from frostfire_engine import protocol
+from frostfire_engine.checkpoints.folder import DESCRIPTION, fingerprint, is_quantised, keep_description, source_bytes
 from frostfire_engine.checkpoints.pretrained import load_chat_format
 from frostfire_engine.errors import UserError
-from tests.engine.tiny import END_ID, calibrate_here, write_checkpoint
+from tests.engine.checkpoints.samples import edit_json, edit_weights
+from tests.engine.tiny import END_ID, ON_CPU, Client, calibrate_here, write_checkpoint
 
 NORM = "model.layers.1.input_layernorm.weight"
-
-
-def edit_json(path, **fields):
-    path.write_text(json.dumps(json.loads(path.read_text()) | fields))
-
-
-def edit_weights(folder, change):
-    tensors = {name: tensor.clone() for name, tensor in load_file(folder / "model.safetensors").items()}
-    change(tensors)
-    save_file(tensors, folder / "model.safetensors")
 
 
 def halve(path):
@@ -83,3 +77,36 @@ def test_a_checkpoints_code_is_never_run(tmp_path):
     edit_json(folder / "tokenizer_config.json", auto_map={"AutoTokenizer": ["custom.Slow", "custom.Fast"]})
     calibrate_here(files)
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_template_may_be_the_processors(tmp_path):
+    folder = Path(write_checkpoint(tmp_path, template=None)[0].checkpoint)
+    (folder / "chat_template.json").write_text(json.dumps({"chat_template": "{{ messages }}"}))
+    assert load_chat_format(folder).conventions.template == "{{ messages }}"
+
+
+def test_fingerprints_stay_as_earlier_releases_wrote_them(tmp_path):
+    (tmp_path / "config.json").write_text('{"model_type": "gemma3", "text_config": {}}')
+    (tmp_path / "model.safetensors").write_bytes(bytes(range(251)) * 999)
+    assert fingerprint(tmp_path) == "e5ccbebeddc6886489a594f81074960d09f2d71ad1930c2036ea9dc706ca800e"
+
+
+def test_a_description_stands_in_for_a_deleted_original(tmp_path):
+    files, _ = write_checkpoint(tmp_path, shard_size="200KB")
+    calibrate_here(files)
+    original, client = Path(files.checkpoint), Client()
+
+    def told(files):
+        folder = Path(files.checkpoint)
+        client.ask(protocol.Load, files, ON_CPU)
+        assert client.reply("Hello").completion_tokens == 12
+        return client.said(), source_bytes(folder), is_quantised(folder), load_chat_format(folder).conventions
+
+    before, kept = told(files), replace(files, checkpoint=str(keep_description(original, tmp_path / "kept")))
+    shutil.rmtree(original)
+    assert told(kept) == before
+    for kind in (protocol.Load, protocol.Calibrate):
+        assert "original files, which were removed" in client.ask(kind, kept, replace(ON_CPU, mode="fast")).text
+    assert told(kept) == before
+    edit_json(tmp_path / "kept" / DESCRIPTION, version=99)
+    assert "update Frostfire" in client.ask(protocol.Load, kept, ON_CPU).text

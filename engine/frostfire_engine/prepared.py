@@ -6,7 +6,7 @@ from typing import Literal
 
 from frostfire_engine import records
 from frostfire_engine.errors import UserError
-from frostfire_engine.protocol import MODES, Mode
+from frostfire_engine.protocol import KL_PROMISE, MODES, Mode
 
 VERSION = 1
 REMEDY = "calibrate the model again"
@@ -25,6 +25,20 @@ class Calibration:
     opening_kl: float = 0.0  # the same, over just the tokens that check a plan
     with_chats: bool = False
     source_bits: float = 16  # of the checkpoint, which `kl` is measured from
+    size_capped: bool = False  # made with no mode named: as exact as fits in a tenth more than a quantised checkpoint
+
+    @property
+    def original_is_better(self) -> bool:
+        """Whether the checkpoint's own rounding adds much to ours, which a 16-bit one would avoid."""
+        return self.source_bits < min(8, self.bits_per_weight + 2)
+
+    def serves(self, named: Mode | None) -> bool:
+        """A capped store puts its size before the promise of the mode that it goes under."""
+        weights_kl = self.kl if self.weights_kl is None else self.weights_kl
+        return not self.size_capped or named not in KL_PROMISE or weights_kl <= KL_PROMISE[named]
+
+    def may_skip(self, named: Mode | None) -> bool:
+        return not self.size_capped or named is not None
 
 
 def store_folder(prepared: Path, mode: Mode, bits: int | None = None) -> Path:

@@ -3,7 +3,7 @@
 import math
 import shutil
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,18 +12,18 @@ import numpy as np
 import torch
 
 from frostfire_engine import prepared
-from frostfire_engine.calibrate import duration, profiler, promise, room, statistics, texts, widths
+from frostfire_engine.calibrate import duration, profiler, promise, room, size_cap, statistics, texts, widths
 from frostfire_engine.calibrate.drift import OPENING_TOKENS, Expectations
 from frostfire_engine.calibrate.journal import Journal
-from frostfire_engine.calibrate.modes import TYPICAL_BITS, first_bits, mode_for
-from frostfire_engine.calibrate.prepare import write_store
+from frostfire_engine.calibrate.modes import TYPICAL_BITS, default_bits, first_bits, mode_for, mode_of_width
+from frostfire_engine.calibrate.prepare import is_resumable, write_store
 from frostfire_engine.calibrate.replies import own_replies
 from frostfire_engine.calibrate.sharing import weights_share
 from frostfire_engine.calibrate.source import Source
 from frostfire_engine.calibrate.statistics import Statistics
-from frostfire_engine.checkpoints.folder import fingerprint
-from frostfire_engine.checkpoints.pretrained import load_chat_format
-from frostfire_engine.errors import first_line
+from frostfire_engine.checkpoints.folder import fingerprint, is_quantised, source_bytes
+from frostfire_engine.checkpoints.pretrained import load_chat_format, load_config
+from frostfire_engine.errors import UserError, first_line
 from frostfire_engine.families.step import build_step
 from frostfire_engine.plan.pcs import GIB
 from frostfire_engine.prepared import Calibration
@@ -49,7 +49,9 @@ class Calibrator:
         self._model = model = self._source.architecture
         self._counts = model.weight_counts()
         self._options, self._context = options, limits.context_for(options, model.max_context)
-        self.mode = mode_for(model, self._context, options)
+        self._quantised_bytes = source_bytes(self._checkpoint) if is_quantised(self._checkpoint) else 0
+        self._capped_bits = self._default_bits()
+        self.mode = mode_of_width(self._capped_bits) if self._capped_bits else mode_for(model, self._context, options)
         self._folder = prepared.store_folder(self._home, self.mode, options.bits)
         # The user's budget shapes the plan. The work itself makes do with what is free, since a chat may hold the card.
         self._gpu = choose_gpu(options, lambda _: None)
@@ -61,26 +63,30 @@ class Calibrator:
             torch.set_num_threads(options.threads)
 
     def first_weights(self) -> Calibration:
-        """One width for all, since nothing is known yet of which matrices are sensitive."""
+        """One width for all, or what fits the size cap, since it is not yet known which matrices are sensitive."""
         folder, unbudgeted = prepared.first_folder(self._folder), replace(self._options, vram_gib=None)
-        bits = first_bits(self._model, self._context, unbudgeted, self.mode)
-        self._make_room(folder, bits)
+        width = first_bits(self._model, self._context, unbudgeted, self.mode)
+        self._check_disk(folder, width)
         fit, check = self._shipped_ids()
         found = self._on_best_device(
             lambda source: profiler.glance(
                 source, fit[:, : texts.GLANCE_TOKENS], check[:1, : texts.FIT_TOKENS], self._report
             )
         )
-        write_store(folder, self._source, found, dict.fromkeys(self._counts, bits), self._report)
-        return self._seal(folder, Calibration(self.mode, self._drift(folder, 16).mean().item(), bits, 16, self._mark))
+        _empty(folder)
+        if self._capped_bits:
+            bits = self._write_capped(folder, found, size_cap.usual_sensitivity(self._model))
+        else:
+            write_store(folder, self._source, found, bits := dict.fromkeys(self._counts, width), self._report)
+        kl = self._drift(folder, 16).mean().item()
+        return self._seal(folder, Calibration(self.mode, kl, widths.mean_bits(bits, self._counts), 16, self._mark))
 
     def calibrate(self, own_texts: Sequence[str] = ()) -> Calibration:
         """All but the check of a plan, which needs neither torch nor the checkpoint."""
         model, mode, folder, pinned = self._model, self.mode, self._folder, self._options.bits
-        if not prepared.is_calibrated(folder):  # one that is goes on answering until the profile is ready
-            self._make_room(folder, pinned or TYPICAL_BITS[mode])
+        self._check_disk(folder, pinned or TYPICAL_BITS[mode])
         found = self._statistics(own_texts)
-        self._make_room(folder, pinned or TYPICAL_BITS[mode])
+        _empty(folder)  # only now, so that a calibrated store goes on answering during the profile
         drifts: dict[int, np.ndarray] = {}
 
         def measure(kv_bits: int) -> float:
@@ -88,11 +94,13 @@ class Calibrator:
             return drifts[kv_bits].mean().item()
 
         write = partial(write_store, folder, self._source, found, report=self._report)
-        if pinned or mode == "exact":
+        sensitivity = {name: found.sensitivity(name) for name in self._counts}
+        if self._capped_bits:
+            settled = promise.Settled(self._write_capped(folder, found, sensitivity), 16, measure(16))
+        elif pinned or mode == "exact":
             write(bits := dict.fromkeys(self._counts, pinned or 8))
             settled = promise.Settled(bits, 16, measure(16))
         else:
-            sensitivity = {name: found.sensitivity(name) for name in self._counts}
             settled = promise.settle(
                 KL_PROMISE[mode], sensitivity, model.weights_read(), write, measure, self._share(found)
             )
@@ -102,6 +110,34 @@ class Calibrator:
         )
         facts = settled.kl, mean_bits, settled.kv_bits, self._mark, settled.kl, opening, found.with_chats
         return self._seal(folder, Calibration(mode, *facts))
+
+    def _default_bits(self) -> float | None:
+        """None unless the size cap decides. A capped store is finished or made again under the name of its mode."""
+        if not self._quantised_bytes or self._options.bits:
+            return None
+        bits, named = default_bits(self._model, self._quantised_bytes), self._options.mode
+        if named is None:
+            return bits
+        store = prepared.store_folder(self._home, named)
+        for folder in (store, prepared.first_folder(store)):
+            with suppress(UserError):
+                earlier = prepared.load_calibration(folder)
+                goes_on = earlier.size_capped and (folder != store or earlier.serves(named))
+                return bits if goes_on and bits and mode_of_width(bits) == named else None
+        return None
+
+    def _write_capped(self, folder: Path, found: Statistics, sensitivity: dict[str, float]) -> dict[str, int]:
+        """The room is an estimate, so a store that turns out too large is written again."""
+        model = self._model
+        bits = size_cap.fitting(model, sensitivity, size_cap.room_for_rows(model, self._quantised_bytes))
+        while True:
+            write_store(folder, self._source, found, bits, self._report)
+            self._chat.save(folder)
+            excess = _size(folder) + size_cap.RECORDS_BYTES - int(size_cap.GROWTH * self._quantised_bytes)
+            narrower = size_cap.fitting(model, sensitivity, size_cap.packed_bytes(model, bits) - excess)
+            if excess <= 0 or narrower == bits:
+                return bits
+            bits = narrower
 
     def _share(self, found: Statistics) -> float:
         self._report("Weighing narrow weights against skipping", 0, 0)
@@ -150,24 +186,29 @@ class Calibrator:
         limit, vocabulary = self._model.max_context, self._model.vocabulary
         return texts.fit_ids(self._chat, limit) % vocabulary, texts.check_ids(self._chat, limit) % vocabulary
 
-    def _make_room(self, folder: Path, bits: float) -> None:
-        """Empties the folder of all but its first weights."""
-        prepared.drop_calibration(folder)
-        folder.mkdir(parents=True, exist_ok=True)
-        for path in set(folder.iterdir()) - {prepared.first_folder(folder)}:
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
-        limits.check_disk(self._home, int(sum(self._counts.values()) * bits / 8 + 2 * self._counts["head"]))
+    def _check_disk(self, folder: Path, width: float) -> None:
+        bits: dict[str, float] = dict.fromkeys(self._counts, width)
+        if self._capped_bits:
+            bits = dict.fromkeys(size_cap.weights(self._model), self._capped_bits)
+        limits.check_disk(self._home, size_cap.packed_bytes(self._model, bits) - _size(folder))
 
     def _seal(self, folder: Path, calibration: Calibration) -> Calibration:
+        self._chat.save(folder)
+        if self._quantised_bytes:
+            calibration = replace(calibration, source_bits=self._source_bits(), size_capped=bool(self._capped_bits))
+            self._notify(_requantised(calibration, _size(folder) / self._quantised_bytes))
         if calibration.kl > (promised := KL_PROMISE.get(self.mode, math.inf)):
             self._notify(
                 f"These weights drift by {calibration.kl:.3f}, more than the {promised} that '{self.mode}' promises."
             )
         if self._options.bits == 8:  # the one int8 store serves every mode
             calibration = replace(calibration, mode="exact")
-        self._chat.save(folder)
         prepared.save_calibration(folder, calibration)
         return calibration
+
+    def _source_bits(self) -> float:
+        is_tied = load_config(self._checkpoint).tie_word_embeddings
+        return 8 * self._quantised_bytes / (sum(self._counts.values()) + (0 if is_tied else self._counts["head"]))
 
     def _open(self, folder: Path, context: int, kv_bits: int) -> Model:
         store, options = (
@@ -197,3 +238,26 @@ class Calibrator:
             finally:
                 torch.cuda.empty_cache()
         return work(self._source)
+
+
+def _empty(folder: Path) -> None:
+    """Of all but its first weights. An interrupted store stays, for `write_store` to go on with or replace."""
+    prepared.drop_calibration(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    if not is_resumable(folder):
+        for path in set(folder.iterdir()) - {prepared.first_folder(folder)}:
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
+def _size(folder: Path) -> int:
+    """Without its first weights."""
+    return sum(path.stat().st_size for path in folder.glob("*") if path.is_file())
+
+
+def _requantised(calibration: Calibration, growth: float) -> str:
+    facts = (
+        f"This model was already quantised, to {calibration.source_bits:.1f} bits a weight. Rounded again, it takes "
+        f"{growth:.2f} times the space and drifts by {calibration.kl:.3f} from that file."
+    )
+    advice = " Its original checkpoint would give a better model of the same size."
+    return facts + advice if calibration.original_is_better else facts

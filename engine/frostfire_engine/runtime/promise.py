@@ -111,7 +111,8 @@ class Keeper:
         return known.multiple if known else borrowed_multiple(self._folder)
 
     def _plan(self, multiple: float, with_sketch: bool = False) -> Plan:
-        return self._site.plan(self._home, skipping_kl(self._mode, self._weights_kl) / multiple, with_sketch)
+        kl = skipping_kl(self._mode, self._weights_kl) if self._calibration.may_skip(self._site.options.mode) else 0.0
+        return self._site.plan(self._home, kl / multiple, with_sketch)
 
     def _measure(self, plan: Plan, report: Report) -> float:
         site, store = self._site, self._site.store

@@ -1,0 +1,69 @@
+"""The widths that keep a store from outgrowing a checkpoint that is already quantised."""
+
+from collections.abc import Mapping
+from itertools import pairwise
+
+from frostfire_engine.calibrate.drift import SAMPLED_TOKENS
+from frostfire_engine.calibrate.texts import CHECK_TOKENS
+from frostfire_engine.families.architecture import Architecture
+from frostfire_engine.protocol import WIDTHS
+from frostfire_engine.store.rows import SQUARED_ERROR, padded
+
+GROWTH = 1.1
+EMBEDDING = "embedding"
+# What a store holds besides its packed rows, generously.
+ROW_BYTES, NEURON_BYTES, TOKEN_BYTES, LAYER_BYTES = 8, 16, 80, 160 << 10
+CHECK_BYTES = 4 * CHECK_TOKENS * SAMPLED_TOKENS * 12
+RECORDS_BYTES = 16 << 10  # written once the store has been weighed
+# Stand-ins for what the profile does not measure, as shares of all matrices' sensitivity.
+EMBEDDING_SHARE, HEAD_SHARE = 0.01, 0.15
+
+
+def weights(model: Architecture) -> dict[str, int]:
+    """As stored, with their padding."""
+    shapes = model.matrix_shapes() | {EMBEDDING: (model.vocabulary, model.hidden)}
+    return {name: rows * padded(width) for name, (rows, width) in shapes.items()}
+
+
+def packed_bytes(model: Architecture, bits: Mapping[str, float]) -> int:
+    return int(sum(count * bits.get(name, 16) for name, count in weights(model).items()) / 8)
+
+
+def other_bytes(model: Architecture) -> int:
+    rows = sum(rows for rows, _ in model.matrix_shapes().values())
+    vectors = 4 * model.hidden * (model.experts + 8)  # the router and the gains
+    layer = LAYER_BYTES + NEURON_BYTES * model.experts * model.neurons + vectors
+    return ROW_BYTES * rows + model.layers * layer + TOKEN_BYTES * model.vocabulary + CHECK_BYTES
+
+
+def room_for_rows(model: Architecture, source_bytes: int) -> int:
+    return int(GROWTH * source_bytes) - other_bytes(model)
+
+
+def usual_sensitivity(model: Architecture) -> dict[str, float]:
+    """Before any profile. A small matrix matters nearly as much as a large one."""
+    shares = {name: count**0.5 for name, count in model.weight_counts().items() if name != "head"}
+    return shares | {"head": HEAD_SHARE * sum(shares.values())}
+
+
+def fitting(model: Architecture, sensitivity: Mapping[str, float], room: int) -> dict[str, int]:
+    """Starts from the narrowest and widens a step at a time, the most KL for a byte first, while `room` lasts."""
+    counts = weights(model)
+    worth = {**sensitivity, EMBEDDING: EMBEDDING_SHARE * sum(sensitivity.values())}
+    bits = dict.fromkeys(counts, WIDTHS[0])
+    left = room - packed_bytes(model, bits)
+    steps = [
+        (
+            counts[name] * (wide - narrow) // 8,
+            worth[name] * (SQUARED_ERROR[narrow] - SQUARED_ERROR[wide]),
+            name,
+            narrow,
+            wide,
+        )
+        for name in counts
+        for narrow, wide in pairwise(WIDTHS)
+    ]
+    for size, _, name, narrow, wide in sorted(steps, key=lambda step: -step[1] / step[0]):
+        if bits[name] == narrow and size <= left:
+            bits[name], left = wide, left - size
+    return bits

@@ -241,7 +241,7 @@ class Planned(Outcome):
     bits_per_weight: float
     context: int
     vram_bytes: int
-    ram_bytes: int
+    ram_bytes: int  # the worker's peak, with the context filled
     hot_neurons: int
     cold_neurons: int
     decode_tps: float
@@ -250,7 +250,7 @@ class Planned(Outcome):
     predicted: bool = True
     store_bytes: int = 0  # on disk, once prepared
     peak_disk_bytes: int = 0  # while preparing, without the source
-    fits: bool = True  # in VRAM and RAM together, without paging from disk
+    fits: bool = True  # False: `ram_bytes` is more than the PC has
     warnings: tuple[str, ...] = ()  # sentences for the user; none of them forbids anything
 
 

@@ -14,12 +14,14 @@ from frostfire_engine.runtime import limits, loading, measuring, predicting
 from frostfire_engine.runtime.engine import Engine
 from frostfire_engine.runtime.native_engine import NativeEngine
 from frostfire_engine.runtime.reply import Reply
+from frostfire_engine.runtime.targets import ThisPc
 
 
 class Worker:
     def __init__(self) -> None:
         self._engine: Engine | None = None
         self._drafting = True
+        self._this_pc = ThisPc()
 
     def serve(self, job: Job) -> protocol.Outcome:
         try:
@@ -41,7 +43,7 @@ class Worker:
         if isinstance(request, protocol.CalibrateBehind):
             return loading.calibrate_behind(request, job, self._engine.vram_bytes if self._engine else 0)
         if isinstance(request, protocol.Plan):
-            return predicting.predict(request, job)
+            return predicting.predict(request, job, self._this_pc)
         if isinstance(request, protocol.Export):
             limits.check_options(request.options)
             from frostfire_engine.checkpoints.export import export

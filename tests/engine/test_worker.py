@@ -158,8 +158,8 @@ def test_a_plan_needs_only_a_config(tmp_path):
         Client().ask(protocol.Plan, files, protocol.Options("exact"), pc) for pc in ("rtx-3060", "rtx-4090")
     )
     assert 11e9 < small.vram_bytes <= 11.25 * 2**30 and small.decode_tps > small.layer_split_decode_tps
-    assert small.vram_bytes + small.ram_bytes == pytest.approx(12.9e9 + 4096 * 819200, rel=0.04)
-    assert (large.ram_bytes, large.profiled) == (0, False) and 60 < large.decode_tps < 1008 / 12.9
+    assert small.vram_bytes + small.ram_bytes == pytest.approx(13.2e9 + 4096 * 819200 + 0.7e9, rel=0.04)
+    assert large.ram_bytes < 1e9 and not large.profiled and 60 < large.decode_tps < 1008 / 12.9
     assert not (tmp_path / "absent").exists()
 
 
@@ -204,9 +204,11 @@ def test_a_draft_model_must_share_the_vocabulary(files, tmp_path):
     assert isinstance(Client().ask(protocol.Load, files, replace(ON_CPU, draft_model=files)), protocol.Loaded)
 
 
-def test_too_little_memory_is_one_sentence(files, monkeypatch):
+def test_too_little_memory_warns_and_does_not_forbid(files, monkeypatch):
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=1000, available=1000))
-    assert "GB of RAM, and the PC has" in Client().ask(protocol.Load, files, ON_CPU).text
+    client = Client()
+    assert isinstance(client.ask(protocol.Load, files, ON_CPU), protocol.Loaded)
+    assert "GB of RAM, and the PC has" in client.said(protocol.Notice)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,8 @@
-"""The memory that calibration works in."""
+"""The memory and disk that calibration works in."""
 
 import math
 
+from frostfire_engine.calibrate import texts
 from frostfire_engine.families.architecture import Architecture
 
 WORKING_BYTES = 1 << 30
@@ -10,6 +11,16 @@ WORKING_BYTES = 1 << 30
 def layer_bytes(model: Architecture) -> int:
     """In float32."""
     return 4 * sum(map(math.prod, model.layer_shapes().values()))
+
+
+def ram_bytes(model: Architecture) -> int:
+    return layer_bytes(model) * 3 // 2 + WORKING_BYTES
+
+
+def journal_bytes(model: Architecture) -> int:
+    """Every layer's inputs wait on disk for their gradients."""
+    tokens = (len(texts.shipped("fit")) + texts.OWN_REPLIES) * texts.FIT_TOKENS
+    return 4 * tokens * model.hidden * (model.layers + 4)
 
 
 def card_bytes(model: Architecture) -> int:

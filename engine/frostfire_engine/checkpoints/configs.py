@@ -14,7 +14,7 @@ MULTIMODAL = {
 }
 OUTER_FIELDS = ("quantization_config", "tie_word_embeddings", "dtype", "torch_dtype")
 THRESHOLD_RELUS = ("fatrelu", "shiftrelu")
-READABLE_METHODS = ("bitsandbytes", "fp8", "fbgemm_fp8", "mxfp4")
+READABLE_METHODS = ("bitsandbytes", "fp8", "fbgemm_fp8", "mxfp4", "gguf")
 METHOD_NAMES = {"gptq": "GPTQ", "awq": "AWQ", "aqlm": "AQLM", "hqq": "HQQ", "exl2": "EXL2", "exl3": "EXL3"}
 
 

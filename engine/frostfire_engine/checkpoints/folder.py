@@ -18,10 +18,17 @@ from frostfire_engine.errors import UserError, first_line
 
 SAMPLES, SAMPLE_BYTES = 64, 1024
 GGUF_HEAD_BYTES = 16 << 20  # holds the header of a model with 250,000 tokens
-GGUF_FLOATS = ("F16", "BF16", "F32", "F64")
+GGUF_FLOATS = {"F16", "BF16", "F32", "F64"}
+REMEMBERED_FILES = 64  # a GGUF header is slow to read, since it holds the vocabulary
 CHAT_FILES = ("tokenizer", "chat_template", "generation_config", "special_tokens", "added_tokens", "vocab", "merges")
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")  # the first that is there counts, whole or in shards
+REMOVED = (
+    "This needs the model's original files, which were removed: choose a mode that is already prepared, or download "
+    "the model again."
+)
 DESCRIPTION, DESCRIPTION_VERSION = "frostfire-description.json", 1
+
+Stamps = tuple[tuple[Path, int, int], ...]  # files, each with its size and the time of its last change
 
 
 @dataclass(frozen=True)
@@ -59,10 +66,7 @@ def read_config(checkpoint: Path) -> dict[str, Any]:
     """That of the text model, if the checkpoint also sees or hears."""
     if not is_one_file(checkpoint):
         return text_fields(read_json(checkpoint / "config.json"))
-    if not checkpoint.is_file():
-        raise damaged(checkpoint, "is missing")
-    status = checkpoint.stat()
-    return json.loads(_gguf_config(checkpoint, status.st_size, status.st_mtime_ns))
+    return json.loads(_gguf_config(_stamps(checkpoint)))
 
 
 def weight_files(checkpoint: Path) -> list[Path]:
@@ -71,10 +75,7 @@ def weight_files(checkpoint: Path) -> list[Path]:
 
         return parts(checkpoint)
     if is_description(checkpoint):
-        raise UserError(
-            "This needs the model's original files, which were removed: choose a mode that is already prepared, or "
-            "download the model again."
-        )
+        raise UserError(REMOVED)
     entry = _entry_file(checkpoint) or checkpoint / WEIGHT_FILES[0]
     paths = [entry]
     if entry.suffix == ".json":
@@ -106,12 +107,17 @@ def source_bytes(checkpoint: Path) -> int:
 def is_quantised(checkpoint: Path) -> bool:
     if kept := _description(checkpoint):
         return kept.quantised
-    if not is_one_file(checkpoint):
-        return bool(quantisation(read_config(checkpoint)))
-    from frostfire_engine.checkpoints.gguf.header import header_of
+    if is_one_file(checkpoint):
+        return _gguf_quantised_bytes(_stamps(checkpoint)) > 0
+    return bool(quantisation(read_config(checkpoint)))
 
-    headers = map(header_of, weight_files(checkpoint))
-    return any(tensor.type.name not in GGUF_FLOATS for header in headers for tensor in header.tensors.values())
+
+def quantised_bytes(checkpoint: Path) -> int:
+    """The size of quantised weights, even of a GGUF file that ends after its header. 0: not quantised, or unknown."""
+    if is_one_file(checkpoint):
+        return _gguf_quantised_bytes(_stamps(checkpoint))
+    known = is_description(checkpoint) or _entry_file(checkpoint)
+    return source_bytes(checkpoint) if known and is_quantised(checkpoint) else 0
 
 
 def chat_fingerprint(checkpoint: Path) -> str:
@@ -180,9 +186,21 @@ def _entry_file(folder: Path) -> Path | None:
     return next((path for path in paths if path.exists()), None)
 
 
-@lru_cache(maxsize=32)
-def _gguf_config(path: Path, _size: int, _modified: int) -> str:
-    """Remembered, because the header has to be walked through its whole vocabulary."""
+def _stamps(checkpoint: Path) -> Stamps:
+    return tuple((path, path.stat().st_size, path.stat().st_mtime_ns) for path in weight_files(checkpoint))
+
+
+@lru_cache(maxsize=REMEMBERED_FILES)
+def _gguf_config(parts: Stamps) -> str:
     from frostfire_engine.checkpoints.gguf.config import config_fields
 
-    return json.dumps(config_fields(path))
+    return json.dumps(config_fields(parts[0][0]))
+
+
+@lru_cache(maxsize=REMEMBERED_FILES)
+def _gguf_quantised_bytes(parts: Stamps) -> int:
+    from frostfire_engine.checkpoints.gguf.header import header_of
+
+    headers = [(header_of(path), size) for path, size, _ in parts]
+    types = {tensor.type.name for header, _ in headers for tensor in header.tensors.values()}
+    return sum(max(header.file_size, size) for header, size in headers) if types - GGUF_FLOATS else 0

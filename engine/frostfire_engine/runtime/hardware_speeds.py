@@ -11,7 +11,7 @@ from frostfire_engine.families.architecture import Architecture
 from frostfire_engine.hardware.cores import performance_cores
 from frostfire_engine.hardware.gpus import Gpu
 from frostfire_engine.hardware.machine import cpu_name
-from frostfire_engine.plan.pcs import PCS
+from frostfire_engine.plan.pcs import PCS, Pc
 from frostfire_engine.plan.speeds import CardSpeeds, CpuSpeeds, Speeds, declared
 from frostfire_engine.protocol import WIDTHS
 from frostfire_engine.runtime import probes
@@ -38,6 +38,10 @@ class Measured:
             raise ValueError("a speed is out of range")
 
 
+def stand_in_pc() -> Pc:
+    return PCS["rtx-3060"]
+
+
 def speeds_for(
     home: Path,
     model: Architecture,
@@ -48,7 +52,7 @@ def speeds_for(
 ) -> Speeds:
     """`backend` is asked for only if the card is still to be measured."""
     if gpu is STAND_IN:
-        return declared(PCS["rtx-3060"])
+        return declared(stand_in_pc())
     known = before = Measured()
     with suppress(UserError):
         known = before = records.load(home / FILE, Measured, VERSION, "")

@@ -1,4 +1,4 @@
-"""Refusing quickly what cannot work: options out of range, and models too large for this PC."""
+"""Refusing options that are out of range, and telling when a model is too large for this PC."""
 
 import math
 import shutil
@@ -14,6 +14,7 @@ from frostfire_engine.protocol import WIDTHS, Options
 DEFAULT_CONTEXT, SHORTEST_CONTEXT = 4096, 16
 MAX_THREADS = 256
 GB = 1e9
+SMALLER = "choose a faster mode, a shorter context or a smaller model"
 
 
 def check_options(options: Options) -> None:
@@ -38,14 +39,21 @@ def context_for(options: Options, model_limit: int | None) -> int:
 
 
 def check_memory(needed: int, remedy: str, notify: Notify) -> None:
+    """Only warns, since `needed` is an estimate and mapped weights can page."""
     memory = psutil.virtual_memory()
-    if needed > memory.total:
-        raise UserError(f"This needs {needed / GB:.1f} GB of RAM, and the PC has {memory.total / GB:.1f} GB: {remedy}.")
-    if needed > memory.available:
-        notify(
-            f"This needs {needed / GB:.1f} GB of RAM and only {memory.available / GB:.1f} GB is free, so it will be "
-            f"slow: close other programs, or {remedy}."
+    if warning := memory_warning("This", needed, memory.total, memory.available, remedy):
+        notify(warning)
+
+
+def memory_warning(subject: str, needed: int, total: int, available: int, remedy: str) -> str | None:
+    need = f"{subject} needs {needed / GB:.1f} GB of RAM"
+    if needed > total:
+        return f"{need}, and the PC has {total / GB:.1f} GB, so it will be very slow or fail: {remedy}."
+    if needed > available:
+        return (
+            f"{need} and only {available / GB:.1f} GB is free, so it will be slow: close other programs, or {remedy}."
         )
+    return None
 
 
 def check_disk(folder: Path, needed: int) -> None:

@@ -12,7 +12,7 @@ from frostfire_engine.calibrate.process import apart
 from frostfire_engine.calibrate.room import spared_for_profiling
 from frostfire_engine.channel import Job
 from frostfire_engine.checkpoints.configs import quantisation, refuse_if_unreadable
-from frostfire_engine.checkpoints.folder import chat_fingerprint, is_one_file, read_config, weight_files
+from frostfire_engine.checkpoints.folder import chat_fingerprint, read_config, weight_files
 from frostfire_engine.errors import GpuError, UserError
 from frostfire_engine.families.step import build_step
 from frostfire_engine.families.support import objection
@@ -34,7 +34,6 @@ from frostfire_engine.store.store import Store
 
 # By quantisation: the memory that a byte of the files takes there.
 READ_BY_TRANSFORMERS = {None: 0.5, "bitsandbytes": 1, "fp8": 2, "mxfp4": 16 / 4.25}
-SMALLER = "choose a faster mode, a shorter context or a smaller model"
 
 
 def calibrate(request: protocol.Calibrate, job: Job) -> protocol.Calibrated:
@@ -86,8 +85,8 @@ def _refuse_if_nothing_to_calibrate(files: ModelFiles, options: Options) -> None
 def _refuse_if_beyond_transformers(checkpoint: Path) -> None:
     config = read_config(checkpoint)
     refuse_if_unreadable(config)
-    method = "GGUF" if is_one_file(checkpoint) else quantisation(config).get("quant_method")
-    if method not in READ_BY_TRANSFORMERS:
+    weight_files(checkpoint)
+    if (method := quantisation(config).get("quant_method")) not in READ_BY_TRANSFORMERS:
         raise UserError(
             f"This would run on the transformers engine, which cannot read {method} weights: convert the model with "
             "`frostfire export`, or choose its original."
@@ -107,7 +106,7 @@ def _site(ready: Ready, options: Options, job: Job) -> placing.Site:
     store, calibration = Store(ready.folder), ready.calibration
     context = limits.context_for(options, store.architecture.max_context)
     resident, _ = placing.cpu_weight_bytes(store.architecture, calibration.bits_per_weight, context, options)
-    limits.check_memory(resident, SMALLER, job.notify)
+    limits.check_memory(resident, limits.SMALLER, job.notify)
     step = build_step(store, context, calibration.kv_bits)
     if ready.is_first:
         return placing.survey(store, step, options, job.notify, partial(spared_for_profiling, store.architecture))

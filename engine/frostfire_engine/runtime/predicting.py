@@ -1,91 +1,104 @@
-"""`frostfire plan`: memory and speed on this PC or a named one, from as much as is known of the model."""
+"""`frostfire plan`: memory, disk and speed on this PC or a named one, from as much as is known of the model."""
 
-import tempfile
-from collections.abc import Mapping, Sequence
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import psutil
-
 from frostfire_engine import protocol
-from frostfire_engine.calibrate.modes import TYPICAL_BITS, mode_of_width, suitable_mode
+from frostfire_engine.calibrate import room, size_cap
+from frostfire_engine.calibrate.modes import FIRST_BITS, TYPICAL_BITS, default_bits, mode_of_width, suitable_mode
 from frostfire_engine.calibrate.widths import mean_bits
 from frostfire_engine.channel import Job
-from frostfire_engine.checkpoints.folder import read_config
+from frostfire_engine.checkpoints.configs import refuse_if_unreadable
+from frostfire_engine.checkpoints.folder import REMOVED, is_description, is_quantised, quantised_bytes, read_config
 from frostfire_engine.errors import UserError
 from frostfire_engine.families.architecture import Architecture
 from frostfire_engine.families.step import FAMILIES
 from frostfire_engine.families.support import objection
-from frostfire_engine.hardware.machine import cpu_name
 from frostfire_engine.kernels.operations import MAX_WIDTH
-from frostfire_engine.plan import pcs, planner
+from frostfire_engine.plan import planner
 from frostfire_engine.plan.costs import Costs
-from frostfire_engine.plan.estimate import cpu_bytes_at, estimated_needs, left_to_cpu, uniform_bits
+from frostfire_engine.plan.estimate import cpu_bytes_at, estimated_needs, uniform_bits
+from frostfire_engine.plan.placement import solve
 from frostfire_engine.plan.profile import LayerProfile, unprofiled
-from frostfire_engine.plan.speeds import Speeds, declared
 from frostfire_engine.protocol import MODES, Mode, Options
-from frostfire_engine.runtime import limits, probes, promise, readiness
-from frostfire_engine.runtime.budget import budget_bytes, choose_gpu
+from frostfire_engine.runtime import footprints, limits, promise, readiness, targets
+from frostfire_engine.runtime.limits import GB
+from frostfire_engine.runtime.readiness import Ready
 from frostfire_engine.runtime.skipping import profiles_of
-from frostfire_engine.runtime.split.backends import STAND_IN, choose_backend
+from frostfire_engine.runtime.targets import Target, ThisPc
 from frostfire_engine.store.store import Store
 
-SMALLEST_PROBE_BYTES = 64 << 20
 MOST_LAYERS, MOST_NEURONS = 512, 1 << 22
+SHORTEST_USEFUL_CONTEXT = 1024
 
 
 @dataclass(frozen=True)
-class _Target:
-    words: str
-    speeds: Speeds
-    budget: int
-    available_ram: int
+class _Weights:
+    """The store that loading would use, as it is or as it is expected to turn out."""
+
+    mode: Mode
+    bits: Mapping[str, float]
+    kv_bits: int
+    profiles: Sequence[LayerProfile]
+    skipping_kl: float
+    store_bytes: int
+    peak_disk_bytes: int
+    is_prepared: bool
 
 
-def predict(request: protocol.Plan, job: Job) -> protocol.Planned:
-    files, options = request.model, request.options
-    limits.check_options(options)
-    if options.engine == "transformers":
-        raise UserError("Only Frostfire's own engine can be predicted: leave out the engine.")
-    if lacking := objection(read_config(Path(files.checkpoint))):
-        raise UserError(f"Frostfire has no fast path for {lacking}, so it cannot predict this model: choose another.")
+def predict(request: protocol.Plan, job: Job, this_pc: ThisPc) -> protocol.Planned:
+    files, options, checkpoint = request.model, request.options, Path(request.model.checkpoint)
+    _refuse_if_unpredictable(checkpoint, options)
     job.report("Reading the model", 0, 0)
     any_store = readiness.existing(files, replace(options, mode=None, bits=None))
-    model = Store(any_store.folder).architecture if any_store else _architecture(Path(files.checkpoint))
+    model = Store(any_store.folder).architecture if any_store else _architecture(checkpoint)
     context = limits.context_for(options, model.max_context)
     job.report("Measuring this PC", 0, 0)
-    target = _named(request.pc, options) if request.pc else _this_pc(model, options, job)
-    mode = options.mode or (mode_of_width(options.bits) if options.bits else None)
-    mode = mode or (any_store.mode if any_store and not request.pc else _suitable(model, context, target))
-
-    bits: Mapping[str, float] = uniform_bits(model, options.bits or TYPICAL_BITS[mode])
-    kv_bits, kl = 16 if options.bits or mode == "exact" else 8, 0.0
-    profiles: Sequence[LayerProfile] = [unprofiled(model)] * model.layers
-    ready = readiness.existing(files, replace(options, mode=mode))
-    if ready and ready.calibration.weights_kl is not None:
-        store, kv_bits = Store(ready.folder), ready.calibration.kv_bits
-        bits, profiles = store.manifest.bits, profiles_of(store, with_sketch=True)
-        kl = promise.skipping_kl(mode, ready.calibration.weights_kl) / promise.borrowed_multiple(ready.folder)
-    costs, needs = (
-        Costs(model, bits, kv_bits, context, target.speeds),
-        estimated_needs(model, bits, context, target.budget, kv_bits),
+    target = targets.named(request.pc, options) if request.pc else this_pc.target(model, options, job.notify)
+    weights = _weights(request, model, context, target, any_store)
+    costs = Costs(model, weights.bits, weights.kv_bits, context, target.speeds)
+    needs = estimated_needs(model, weights.bits, context, target.budget, weights.kv_bits)
+    plan = by_layers = planner.whole_layers(costs, needs, target.budget)
+    if options.split != "layers":
+        plan = planner.fastest(costs, needs, weights.profiles, target.budget, weights.skipping_kl)
+    ram_bytes = footprints.ram_bytes(model, weights.bits, needs, plan.placement, weights.skipping_kl > 0)
+    warnings = (
+        limits.memory_warning("This", ram_bytes, target.total_ram, target.available_ram, limits.SMALLER),
+        _shorter_context(model, weights, context, target.budget) if plan.placement.cold_neurons else None,
+        *(() if weights.is_prepared else _about_preparing(request, model, weights, target)),
     )
-    by_layers = planner.whole_layers(costs, needs, target.budget)
-    plan = by_layers if options.split == "layers" else planner.fastest(costs, needs, profiles, target.budget, kl)
     return protocol.Planned(
         job.request_id,
         target.words,
-        mode,
-        mean_bits(bits, model.weight_counts()),
+        weights.mode,
+        mean_bits(weights.bits, model.weight_counts()),
         context,
         plan.vram_bytes,
-        left_to_cpu(needs, plan.placement, 1)[0],
+        ram_bytes,
         plan.placement.hot_neurons,
         plan.placement.cold_neurons,
         1 / plan.seconds,
         1 / by_layers.seconds,
-        profiled=bool(profiles[0].tables),
+        profiled=bool(weights.profiles[0].tables),
+        store_bytes=weights.store_bytes,
+        peak_disk_bytes=weights.peak_disk_bytes,
+        fits=ram_bytes <= target.total_ram,
+        warnings=tuple(filter(None, warnings)),
     )
+
+
+def _refuse_if_unpredictable(checkpoint: Path, options: Options) -> None:
+    limits.check_options(options)
+    if options.engine == "transformers":
+        raise UserError("Only Frostfire's own engine can be predicted: leave out the engine.")
+    refuse_if_unreadable(config := read_config(checkpoint))
+    if lacking := objection(config):
+        raise UserError(
+            f"Frostfire has no fast path for {lacking}, and cannot predict the slower transformers engine that would "
+            "have to run it: try it there, or choose another model."
+        )
 
 
 def _architecture(checkpoint: Path) -> Architecture:
@@ -103,32 +116,75 @@ def _architecture(checkpoint: Path) -> Architecture:
         return model
 
 
-def _named(name: str, options: Options) -> _Target:
-    if name not in pcs.PCS:
-        raise UserError(f"There is no PC named {name!r:.60}: choose one of {', '.join(pcs.PCS)}.")
-    pc = pcs.PCS[name]
-    card = replace(STAND_IN, name=pc.card, total_bytes=pc.vram_bytes, free_bytes=pc.vram_bytes)
-    budget = 0 if options.gpu == "off" else budget_bytes(card, options.vram_gib)
-    return _Target(pc.description, declared(pc), budget, pcs.RAM_BYTES)
+def _weights(
+    request: protocol.Plan, model: Architecture, context: int, target: Target, any_store: Ready | None
+) -> _Weights:
+    """Chooses as loading and calibration do."""
+    options, checkpoint = request.options, Path(request.model.checkpoint)
+    mode = options.mode or (mode_of_width(options.bits) if options.bits else None)
+    if mode is None and any_store and not request.pc:
+        if not any_store.is_first:
+            return _prepared(any_store, None)
+        mode = None if any_store.calibration.size_capped else any_store.mode
+    if mode is None and is_quantised(checkpoint):
+        source_bytes = request.source_bytes or quantised_bytes(checkpoint)
+        if source_bytes > 0 and default_bits(model, source_bytes):
+            return _capped(model, source_bytes)
+    mode = mode or _suitable(model, context, target)
+    if (ready := readiness.existing(request.model, replace(options, mode=mode))) and not ready.is_first:
+        return _prepared(ready, mode)
+    bits, first_bits = (uniform_bits(model, options.bits or it) for it in (TYPICAL_BITS[mode], FIRST_BITS[mode][0]))
+    return _expected(model, mode, bits, first_bits, kv_bits=16 if options.bits or mode == "exact" else 8)
 
 
-def _this_pc(model: Architecture, options: Options, job: Job) -> _Target:
-    """Measured afresh, so that the prediction is for the PC as busy as it is now."""
-    gpu, available = choose_gpu(options, job.notify), psutil.virtual_memory().available
-    budget = budget_bytes(gpu, options.vram_gib)
-    if gpu is STAND_IN:
-        return _Target(
-            f"an emulated {pcs.PCS['rtx-3060'].description}", declared(pcs.PCS["rtx-3060"]), budget, available
-        )
-    cpu = probes.cpu_speeds(model, options.threads)
-    if gpu and budget >= SMALLEST_PROBE_BYTES:
-        with tempfile.TemporaryDirectory() as kernels:
-            if backend := choose_backend(gpu, Path(kernels), options.threads, job.notify):
-                speeds = Speeds(cpu, probes.card_speeds(model, backend.open, budget))
-                return _Target(f"{gpu.name} beside {cpu_name()}", speeds, budget, available)
-    return _Target(cpu_name(), Speeds(cpu), 0, available)
+def _prepared(ready: Ready, named: Mode | None) -> _Weights:
+    store, calibration, size = Store(ready.folder), ready.calibration, footprints.folder_bytes(ready.folder)
+    profiles: Sequence[LayerProfile] = [unprofiled(store.architecture)] * store.architecture.layers
+    kl = 0.0
+    if calibration.weights_kl is not None:
+        profiles = profiles_of(store, with_sketch=True)
+        if calibration.may_skip(named):
+            kl = promise.skipping_kl(ready.mode, calibration.weights_kl) / promise.borrowed_multiple(ready.folder)
+    return _Weights(ready.mode, store.manifest.bits, calibration.kv_bits, profiles, kl, size, size, True)
 
 
-def _suitable(model: Architecture, context: int, target: _Target) -> Mode:
+def _capped(model: Architecture, source_bytes: int) -> _Weights:
+    bits = size_cap.fitting(model, size_cap.usual_sensitivity(model), size_cap.room_for_rows(model, source_bytes))
+    return _expected(model, mode_of_width(mean_bits(bits, model.weight_counts())), bits, bits, kv_bits=16)
+
+
+def _expected(
+    model: Architecture, mode: Mode, bits: Mapping[str, float], first_bits: Mapping[str, float], kv_bits: int
+) -> _Weights:
+    store, first = (footprints.store_bytes(model, it) for it in (bits, first_bits))
+    peak = footprints.peak_disk_bytes(model, store, first)
+    return _Weights(mode, bits, kv_bits, [unprofiled(model)] * model.layers, 0.0, store, peak, False)
+
+
+def _suitable(model: Architecture, context: int, target: Target) -> Mode:
     needs = {mode: cpu_bytes_at(model, TYPICAL_BITS[mode], context, target.budget) for mode in MODES}
     return suitable_mode(needs, target.speeds.cpu.matrices[-1], target.available_ram)
+
+
+def _shorter_context(model: Architecture, weights: _Weights, context: int, budget: int) -> str | None:
+    while budget and (context := context // 2) >= SHORTEST_USEFUL_CONTEXT:
+        if not solve(estimated_needs(model, weights.bits, context, budget, weights.kv_bits), budget).cold_neurons:
+            return f"The KV cache moves weights to the CPU: with a context of {context:,}, all would fit the card."
+    return None
+
+
+def _about_preparing(
+    request: protocol.Plan, model: Architecture, weights: _Weights, target: Target
+) -> Iterator[str | None]:
+    if is_description(Path(request.model.checkpoint)):
+        yield REMOVED
+    yield limits.memory_warning(
+        "Preparing the model", room.ram_bytes(model), target.total_ram, target.available_ram, "choose a smaller model"
+    )
+    folder = Path(request.model.prepared).absolute()
+    drive = next((it for it in (folder, *folder.parents) if it.exists()), None)
+    if drive and not request.pc and weights.peak_disk_bytes > (free := shutil.disk_usage(drive).free):
+        yield (
+            f"Preparing the model takes up to {weights.peak_disk_bytes / GB:.1f} GB of disk, and {free / GB:.1f} GB is "
+            "free: make room, or choose another drive."
+        )

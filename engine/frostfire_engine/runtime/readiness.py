@@ -61,7 +61,7 @@ def _make(request: protocol.Load | protocol.Calibrate, job: Job) -> Ready:
 
 def _find(files: ModelFiles, options: Options, mend: bool = False) -> tuple[Ready | None, Options]:
     """With no mode named, the most exact one that is there. If that is stale or damaged, the options name its mode."""
-    home = Path(files.prepared)
+    home, named = Path(files.prepared), options.mode
     stores = {prepared.store_folder(home, mode, options.bits): mode for mode in MODES if options.mode in (None, mode)}
     firsts = {prepared.first_folder(folder): mode for folder, mode in stores.items()}
     for folder, mode in (stores | firsts).items():
@@ -77,7 +77,9 @@ def _find(files: ModelFiles, options: Options, mend: bool = False) -> tuple[Read
                 raise
             prepared.drop_calibration(folder)
             continue
-        if calibration.source == fingerprint(Path(files.checkpoint)):
+        if (folder in firsts or calibration.serves(named)) and calibration.source == fingerprint(
+            Path(files.checkpoint)
+        ):
             return Ready(folder, calibration, options.mode or mode, folder in firsts), options
     return None, options
 

@@ -28,7 +28,8 @@ def test_plain_transformers_generates_from_an_export(tmp_path, kind):
         files, source = samples.write_multimodal(tmp_path, kind)
     else:
         files, source = write_checkpoint(tmp_path, kind, **samples.MIXTURES.get(kind, {}))
-    assert exported(files, folder := tmp_path / "模型" / "int8") == protocol.Done(1)
+    folder = tmp_path / "模型" / "int8"
+    assert exported(files, folder) == protocol.Done(1)
     network, found = transformers.AutoModelForCausalLM.from_pretrained(
         folder, device_map="cpu", output_loading_info=True
     )

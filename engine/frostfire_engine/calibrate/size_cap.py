@@ -13,7 +13,7 @@ GROWTH = 1.1
 EMBEDDING = "embedding"
 # What a store holds besides its packed rows, generously.
 ROW_BYTES, NEURON_BYTES, TOKEN_BYTES, LAYER_BYTES = 8, 16, 80, 160 << 10
-CHECK_BYTES = 4 * CHECK_TOKENS * SAMPLED_TOKENS * 12
+CHECK_TOKEN_BYTES = 4 * SAMPLED_TOKENS * 12  # four texts
 RECORDS_BYTES = 16 << 10  # written once the store has been weighed
 # Stand-ins for what the profile does not measure, as shares of all matrices' sensitivity.
 EMBEDDING_SHARE, HEAD_SHARE = 0.01, 0.15
@@ -33,7 +33,8 @@ def other_bytes(model: Architecture) -> int:
     rows = sum(rows for rows, _ in model.matrix_shapes().values())
     vectors = 4 * model.hidden * (model.experts + 8)  # the router and the gains
     layer = LAYER_BYTES + NEURON_BYTES * model.experts * model.neurons + vectors
-    return ROW_BYTES * rows + model.layers * layer + TOKEN_BYTES * model.vocabulary + CHECK_BYTES
+    check = CHECK_TOKEN_BYTES * min(CHECK_TOKENS, model.max_context)
+    return ROW_BYTES * rows + model.layers * layer + TOKEN_BYTES * model.vocabulary + check
 
 
 def room_for_rows(model: Architecture, source_bytes: int) -> int:

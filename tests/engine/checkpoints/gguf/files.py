@@ -76,7 +76,7 @@ def random_network(kind, **fields):
 
 
 def metadata_of(architecture, config, keys=None):
-    fields = config.to_dict() | {"max_position_embeddings": SHAPE["max_position_embeddings"]}
+    fields = config.to_dict()
     fields |= {name: fields[own] for name, own in config.attribute_map.items() if own in fields}
     found = {key: fields[name] for key, name in COMMON_KEYS.items() if fields.get(name) is not None}
     found["rope.freq_base"] = float((fields.get("rope_parameters") or {}).get("rope_theta", 1e6))

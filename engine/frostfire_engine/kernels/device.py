@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from frostfire_engine.kernels.operations import Buffer, Cache, Operation
+from frostfire_engine.kernels.operations import Buffer, Memory, Operation
 
 
 @dataclass(frozen=True)
@@ -40,10 +40,10 @@ class Device(Protocol):
     def read(self, buffer: Buffer, tokens: int) -> np.ndarray:
         """A copy of the first rows."""
 
-    def save_cache(self, cache: Cache, length: int) -> list[np.ndarray]:
+    def save_cache(self, cache: Memory, length: int) -> list[np.ndarray]:
         """A copy of the first positions, in a form that only `restore_cache` need understand."""
 
-    def restore_cache(self, cache: Cache, saved: list[np.ndarray]) -> None: ...
+    def restore_cache(self, cache: Memory, saved: list[np.ndarray]) -> None: ...
 
     def work(self) -> Work: ...
 

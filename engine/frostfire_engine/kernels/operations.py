@@ -3,7 +3,9 @@
 Building an operation checks that its parts fit together, so that a damaged store never reaches compiled code.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal, get_args
 
 import numpy as np
@@ -13,11 +15,15 @@ from frostfire_engine.store.rows import SKETCH_BITS, Matrix, is_vector, padded
 DECODE_TOKENS = 4  # the most that the decoding path takes at once, on every device
 CPU_DECODE_TOKENS = 8  # and on the CPU, where longer passes are known to pay
 MAX_WIDTH = 32768  # keeps a row's integer sum inside 32 bits
-MAX_HEAD_SIZE = 256
+MAX_HEAD_SIZE = 512
+MAX_RECURRENT_SIZE = 128  # of a recurrent head's keys and values
+OPEN_TOKENS = CPU_DECODE_TOKENS  # the latest of a recurrent layer's, which can still be taken back
 MAX_EXPERTS = 1024
 CODES_TAIL = 64
 
-Activation = Literal["silu", "relu"]
+# "gelu" is the tanh form. "swiglu" is gpt-oss's: a steeper silu of the limited gate, times one more than the limited up.
+Activation = Literal["silu", "relu", "relu2", "gelu", "swiglu", "sigmoid"]
+SWIGLU_SLOPE, SWIGLU_LIMIT = 1.702, 7.0
 ACTIVATIONS: tuple[Activation, ...] = get_args(Activation)
 
 
@@ -67,6 +73,70 @@ class Cache:
         _require(query.width > 0 and query.width % (self.heads * self.head_size) == 0, "the number of heads")
 
 
+@dataclass(frozen=True)
+class Recurrence:
+    """The shape of a Gated DeltaNet layer."""
+
+    key_heads: int
+    value_heads: int
+    key_size: int
+    value_size: int
+    taps: int  # of the convolution over positions
+
+    def __post_init__(self) -> None:
+        sizes = (self.key_size, self.value_size)
+        _require(all(0 < size <= MAX_RECURRENT_SIZE and size % 16 == 0 for size in sizes), "a recurrent head's size")
+        _require(0 < self.key_heads <= self.value_heads and self.value_heads % self.key_heads == 0, "recurrent heads")
+        _require(0 < self.taps <= OPEN_TOKENS, "a convolution")
+
+    @property
+    def values(self) -> int:
+        return self.value_heads * self.value_size
+
+    @property
+    def channels(self) -> int:
+        """Queries, keys and values, side by side."""
+        return 2 * self.key_heads * self.key_size + self.values
+
+
+@dataclass(frozen=True)
+class State:
+    """What a recurrent layer remembers, in float32. The kernels keep, in this order:
+
+    - the convolution's inputs at the last 2 x OPEN_TOKENS positions, as a ring;
+    - for each value head: its matrix [key, value] as of a settled position; a ring of the open tokens since then, each a
+      key, a value and 16 floats that start with its decay and strength; and 16 more that start with that position.
+
+    A pass may begin anywhere from the settled position on, or at 0, so rejected drafts need no undoing.
+    """
+
+    layer: int
+    shape: Recurrence
+    context = 1  # to whoever stores or copies it, this is a cache of one position
+
+    @property
+    def head_floats(self) -> int:
+        keys, values = self.shape.key_size, self.shape.value_size
+        return keys * values + OPEN_TOKENS * (keys + values + 16) + 16
+
+    @property
+    def position_bytes(self) -> int:
+        return 4 * (2 * OPEN_TOKENS * self.shape.channels + self.shape.value_heads * self.head_floats)
+
+    @property
+    def read_bytes(self) -> int:
+        """What a pass counts as having read."""
+        return 4 * self.shape.values * self.shape.key_size
+
+
+Memory = Cache | State
+
+
+def settled_after(settled: int, position: int, tokens: int, prompt: bool) -> int:
+    """How far back a recurrent layer can go after a pass."""
+    return max(min(settled, position), position + tokens - OPEN_TOKENS) if prompt else position
+
+
 @dataclass(frozen=True, eq=False)
 class Encode:
     """RMS-normalise (unless epsilon is None), multiply by the gain, rotate, and round each token to int8."""
@@ -102,19 +172,27 @@ class Rotary:
     """
 
     query: Buffer
-    key: Buffer
-    value: Buffer
-    angles: Buffer  # half a row of cosines, then half a row of sines
+    key: Buffer | None  # None, like the value, where another layer fills the cache
+    value: Buffer | None
+    angles: Buffer
     cache: Cache
     query_gain: np.ndarray | None = None
     key_gain: np.ndarray | None = None
     epsilon: float = 0.0
+    span: range | None = None  # of `angles`: cosines, then sines, for as many of a head's first numbers. None: all
+    value_norm: bool = False
 
     def __post_init__(self) -> None:
-        size = self.cache.head_size
+        size, span = self.cache.head_size, self.turning
         self.cache.check_queries(self.query)
-        _require(self.key.width == self.value.width == self.cache.heads * size and self.angles.width == size, "a head")
+        widths = {it and it.width for it in (self.key, self.value)}
+        _require(widths in ({None}, {self.cache.heads * size}), "a head")
+        _require(0 <= span.start <= span.stop <= self.angles.width and len(span) in range(0, size + 1, 2), "an angle")
         _require(all(gain is None or is_vector(gain, size) for gain in (self.query_gain, self.key_gain)), "a norm")
+
+    @property
+    def turning(self) -> range:
+        return range(self.angles.width) if self.span is None else self.span
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,10 +202,69 @@ class Attend:
     target: Buffer
     scale: float
     window: int = 0  # positions that a token sees, its own included; 0: all
+    sinks: np.ndarray | None = None  # for each head, one more score, whose value is zero
+    slopes: np.ndarray | None = None  # for each head, what a position of distance takes off a score
 
     def __post_init__(self) -> None:
         self.cache.check_queries(self.query)
         _require(self.target.width == self.query.width and self.window >= 0, "attention")
+        heads = self.query.width // self.cache.head_size
+        _require(all(it is None or is_vector(it, heads) for it in (self.sinks, self.slopes)), "attention")
+
+
+@dataclass(frozen=True, eq=False)
+class Recur:
+    """Gated DeltaNet: convolve `mixed` in place, then let each value head's matrix decay, learn the value under its
+    key, and answer its query. The answer is normalised, and multiplied by the gain and the silu of `gates`.
+    """
+
+    mixed: Buffer
+    gates: Buffer
+    decays: Buffer  # a matrix keeps exp(rate x softplus(decay)) of itself
+    strengths: Buffer  # and takes sigmoid(strength) of a correction
+    state: State
+    target: Buffer
+    taps: np.ndarray  # float32 [taps, channels], the oldest first
+    rates: np.ndarray
+    gain: np.ndarray
+    epsilon: float
+
+    def __post_init__(self) -> None:
+        shape, taps = self.state.shape, self.taps
+        widths = [it.width for it in (self.mixed, self.gates, self.target, self.decays, self.strengths)]
+        _require(widths == [shape.channels, *[shape.values] * 2, *[shape.value_heads] * 2], "a recurrent layer")
+        _require(taps.shape == (shape.taps, shape.channels) and is_vector(taps.reshape(-1), taps.size), "a convolution")
+        _require(is_vector(self.rates, shape.value_heads) and is_vector(self.gain, shape.value_size), "a decay")
+
+
+@dataclass(frozen=True, eq=False)
+class Gate:
+    """Multiply `source`, from its column `first` on, by the activated gates. A single gate serves a whole row."""
+
+    gates: Buffer
+    source: Buffer
+    target: Buffer
+    activation: Activation
+    first: int = 0
+
+    def __post_init__(self) -> None:
+        width = self.target.width
+        _require(self.gates.width in (1, width) and 0 <= self.first <= self.source.width - width, "a gate")
+        _require(self.activation in ACTIVATIONS and width % 16 == 0, "a gate")
+
+
+@dataclass(frozen=True, eq=False)
+class Norm:
+    """RMS-normalise, multiply by the gain, and add that to what is `kept` of the target."""
+
+    source: Buffer
+    target: Buffer
+    gain: np.ndarray
+    epsilon: float
+    kept: float = 1.0
+
+    def __post_init__(self) -> None:
+        _require(self.source.width == self.target.width and is_vector(self.gain, self.source.width), "a norm")
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,9 +277,15 @@ class Route:
     choices: Buffer
     shares: Buffer
     labels: np.ndarray | None = None  # int32: what to write for each expert, in place of its number
+    bias: np.ndarray | None = None  # of the scores
+    over_all: bool = False  # the softmax takes in the experts that were not chosen too
+    scales: np.ndarray | None = None  # of each expert's share
+    offsets: np.ndarray | None = None  # [experts, hidden]: their down biases, which are added to `source` by share
 
     def __post_init__(self) -> None:
-        experts, labels = len(self.router), self.labels
+        experts, labels, offsets = len(self.router), self.labels, self.offsets
+        _require(all(it is None or is_vector(it, experts) for it in (self.bias, self.scales)), "a router")
+        _require(offsets is None or is_vector(offsets.reshape(-1), self.router.size), "the experts' biases")
         _require(labels is None or (labels.dtype, labels.shape) == (np.int32, (experts,)), "the experts' labels")
         _require(is_vector(self.router.reshape(-1), experts * self.source.width), "a router")
         _require(0 < self.choices.width == self.shares.width <= experts <= MAX_EXPERTS, "the number of experts")
@@ -241,6 +384,7 @@ class Merge:
     target: Buffer
     gain: np.ndarray
     bias: np.ndarray | None = None
+    accumulate: bool = True  # False: the target is replaced
 
     def __post_init__(self) -> None:
         width = self.target.width
@@ -248,10 +392,10 @@ class Merge:
         _require(is_vector(self.gain, width) and (self.bias is None or is_vector(self.bias, width)), "a gain")
 
 
-Operation = Encode | Project | Rotary | Attend | Route | Neurons | Merge
+Operation = Encode | Project | Rotary | Attend | Recur | Gate | Norm | Route | Neurons | Merge
 
 
-def accesses(operation: Operation) -> tuple[set[Buffer | Cache], set[Buffer | Cache]]:
+def accesses(operation: Operation) -> tuple[set[Buffer | Memory], set[Buffer | Memory]]:
     """What an operation reads, and what it writes."""
     match operation:
         case Encode(source, target):
@@ -259,28 +403,52 @@ def accesses(operation: Operation) -> tuple[set[Buffer | Cache], set[Buffer | Ca
         case Project(source, _, target, accumulate):
             return {source, target} if accumulate else {source}, {target}
         case Rotary(query, key, value, angles, cache):
-            return {query, key, value, angles}, {query, cache}
+            return ({query, key, value, angles}, {query, cache}) if key and value else ({query, angles}, {query})
         case Attend(query, cache, target):
             return {query, cache}, {target}
-        case Route(source=source, choices=choices, shares=shares):
-            return {source}, {choices, shares}
+        case Recur(mixed, gates, decays, strengths, state, target):
+            return {mixed, gates, decays, strengths, state}, {mixed, state, target}
+        case Gate(gates, source, target):
+            return {gates, source}, {target}
+        case Norm(source, target, kept=kept):
+            return {source, target} if kept else {source}, {target}
+        case Route(source=source, choices=choices, shares=shares, offsets=offsets):
+            return {source}, {choices, shares} if offsets is None else {source, choices, shares}
         case Neurons(source=source, target=target, routing=routing, skipping=skipping):
             routed = (routing.choices, routing.shares) if routing else ()
             return {source, *routed, *(skipping.guesses if skipping else ())}, {target}
-        case Merge(parts, target):
-            return {*parts, target}, {target}
+        case Merge(parts, target, accumulate=accumulate):
+            return {*parts, target} if accumulate else {*parts}, {target}
+
+
+def memories(operations: Iterable[Operation]) -> list[Memory]:
+    """The caches and states that these fill."""
+    return [item for operation in operations for item in accesses(operation)[1] if isinstance(item, Memory)]
+
+
+def main_block(layer: Iterable[Operation]) -> Neurons:
+    """The neurons that are split and skipped. Those of a shared expert come before them."""
+    return [operation for operation in layer if isinstance(operation, Neurons)][-1]
 
 
 @dataclass(frozen=True)
 class Step:
-    """A whole model. The host fills `hidden` with embeddings and `angles` with the tokens' positions."""
+    """A whole model. The host fills `hidden` with embeddings and `lookups` with each token's angles and extra inputs."""
 
     layers: tuple[tuple[Operation, ...], ...]
     head: tuple[Operation, ...]  # from `hidden` to `logits`, for a decoding pass's tokens
     hidden: Buffer
-    angles: Buffer
+    lookups: Buffer
     logits: Buffer
+
+    @cached_property
+    def memories(self) -> list[Memory]:
+        return memories(operation for layer in self.layers for operation in layer)
 
     @property
     def caches(self) -> list[Cache]:
-        return [operation.cache for layer in self.layers for operation in layer if isinstance(operation, Attend)]
+        return [memory for memory in self.memories if isinstance(memory, Cache)]
+
+    @property
+    def states(self) -> list[State]:
+        return [memory for memory in self.memories if isinstance(memory, State)]

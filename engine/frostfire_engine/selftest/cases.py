@@ -16,6 +16,7 @@ CAPACITY = 136
 EXPERTS = 6
 DECODING = (Pass(1), Pass(ops.DECODE_TOKENS))
 BOTH_PATHS = (*DECODING, Pass(70, prompt=True))
+ACTIVATION_OF_WIDTH: dict[int, ops.Activation] = {4: "swiglu", 5: "gelu", 6: "relu", 8: "silu"}
 EXACT, ROUNDED = 1e-4, 1e-2  # where both sides round, a value may fall to the other side of a step
 
 
@@ -31,7 +32,8 @@ class Case:
 
 def cases(seed: int = 0) -> list[Case]:
     random = np.random.default_rng(seed)
-    return [case for make in (_rotations, _projections, _neurons, _experts, _attention) for case in make(random)]
+    makers = _rotations, _projections, _neurons, _experts, _attention, _unusual_attention, _recurrence, _gates
+    return [case for make in makers for case in make(random)]
 
 
 def skipping_cases(seed: int = 0) -> list[Case]:
@@ -80,7 +82,7 @@ def _rotations(random: np.random.Generator) -> Iterator[Case]:
         trips = (Pass(2), Pass(1, first_row=3))
         yield Case(f"norm and rotation, {width} wide", (encode,), (hidden,), (codes,), trips, ROUNDED)
         parts = tuple(ops.Buffer(name, codes.width) for name in ("hot", "cold")[: 2 if epsilon else 1])
-        merge = ops.Merge(parts, hidden, _gain(random, width), _gain(random, width) if epsilon else None)
+        merge = ops.Merge(parts, hidden, _gain(random, width), _gain(random, width) if epsilon else None, bool(epsilon))
         yield Case(f"merge, {width} wide", (merge,), (*parts, hidden), (hidden,), (Pass(2),), EXACT)
 
 
@@ -104,7 +106,7 @@ def _block(
     place = WIDTHS.index(bits)
     down, up, gate = (random_matrix(random, rows, width, WIDTHS[place - n], bias=n > 0 and bits == 5) for n in range(3))
     source, target = ops.Buffer("codes", width, "int8"), ops.Buffer("fired", width)
-    activation: ops.Activation = "relu" if bits == 6 else "silu"
+    activation = ACTIVATION_OF_WIDTH[bits]
     return ops.Neurons(source, gate, up, down, listed.astype(np.int32), activation, target, routing)
 
 
@@ -121,6 +123,9 @@ def _experts(random: np.random.Generator) -> Iterator[Case]:
     labels = random.permutation(30)[:10].astype(np.int32)
     route = ops.Route(hidden, random.standard_normal((10, 200), np.float32) / 8, 1e-5, choices, shares, labels)
     yield Case("router", (route,), (hidden,), (choices, shares), (*DECODING, Pass(9, prompt=True)), EXACT)
+    extras = {"bias": _gain(random, 10), "scales": _gain(random, 10), "offsets": _gain(random, 2000).reshape(10, 200)}
+    route = replace(route, over_all=True, **extras)  # type: ignore[arg-type]
+    yield Case("biased router", (route,), (hidden,), (hidden, choices, shares), DECODING, EXACT)
     block = _block(random, 8, 3 * 40, 128, np.arange(40), ops.Routing(choices, shares, 40, first_expert=2))
     trips = (*DECODING, Pass(CAPACITY, prompt=True))
     yield Case("experts", (block,), (block.source, choices, shares), (block.target,), trips, ROUNDED / 2)
@@ -139,3 +144,49 @@ def _attention(random: np.random.Generator) -> Iterator[Case]:
         attend = ops.Attend(query, cache, target, size**-0.5 / 2, window)
         name = f"attention, {bits}-bit cache, heads of {size}"
         yield Case(name, (rotary, attend), (query, key, value, angles), (query, target), trips, ROUNDED)
+
+
+def _unusual_attention(random: np.random.Generator) -> Iterator[Case]:
+    trips = (Pass(1), Pass(18, 1, prompt=True), Pass(3, 19))
+    cache, lookups = ops.Cache(3, 1, ops.MAX_HEAD_SIZE, 40), ops.Buffer("lookups", 100)
+    query, again, target = (ops.Buffer(name, 3 * cache.head_size) for name in ("query", "again", "attended"))
+    key = ops.Buffer("key", cache.head_size)
+    rotary = ops.Rotary(query, key, key, lookups, cache, None, None, 1e-5, range(10, 82), value_norm=True)
+    borrowing = replace(rotary, query=again, key=None, value=None, span=range(0))
+    attend = ops.Attend(query, cache, target, 0.03, 0, _gain(random, 3), _gain(random, 3) / 8)
+    name, outputs = "attention with sinks, slopes and a partial turn", (query, again, target)
+    yield Case(name, (rotary, borrowing, attend), (query, again, key, lookups), outputs, trips, ROUNDED)
+
+
+def _recurrence(random: np.random.Generator) -> Iterator[Case]:
+    # Passes go back into a prompt, into a draft, and to the start.
+    trips = (
+        Pass(2),
+        Pass(19, 2, prompt=True),
+        Pass(4, 13),
+        Pass(1, 15),
+        Pass(3, 16, prompt=True),
+        Pass(2, 15),
+        Pass(1),
+    )
+    for layer, shape in enumerate((ops.Recurrence(1, 2, 128, 128, 4), ops.Recurrence(2, 4, 32, 80, 3))):
+        mixed = ops.Buffer("mixed", shape.channels)
+        gates, target = (ops.Buffer(name, shape.values) for name in ("gates", "attended"))
+        decays, strengths = (ops.Buffer(name, shape.value_heads) for name in ("decays", "strengths"))
+        taps = random.standard_normal((shape.taps, shape.channels), np.float32)
+        weights = taps, _gain(random, shape.value_heads) / -8, _gain(random, shape.value_size)
+        recur = ops.Recur(mixed, gates, decays, strengths, ops.State(layer, shape), target, *weights, 1e-6)
+        name = f"recurrence, heads of {shape.key_size} by {shape.value_size}"
+        yield Case(name, (recur,), (mixed, gates, decays, strengths), (mixed, target), trips, 10 * EXACT)
+
+
+def _gates(random: np.random.Generator) -> Iterator[Case]:
+    source, one = ops.Buffer("source", 300), ops.Buffer("one", 1)
+    gates, gated, total = (ops.Buffer(name, 144) for name in ("gates", "gated", "total"))
+    operations = (
+        ops.Gate(gates, source, gated, "relu2", first=100),
+        ops.Gate(one, gated, gated, "sigmoid"),
+        ops.Norm(gated, total, _gain(random, 144), 1e-5, kept=0.7),
+        ops.Norm(total, gates, _gain(random, 144), 1e-5, kept=0),
+    )
+    yield Case("gates and norms", operations, (source, one, gates, total), (gated, total, gates), DECODING, EXACT)

@@ -87,7 +87,8 @@ def _error(card: Card, case: Case) -> float:
         inputs = {buffer: random_rows(random, buffer, trip.first_row + trip.tokens) for buffer in case.inputs}
         found = run_on_card(card, program, case, inputs, trip)
         # In prompts the CPU rounds firing to int8. CUDA keeps 16 bits, as the twin's decoding path all but does.
-        errors.append(min(distance(found, inputs, replace(trip, prompt=path)) for path in {False, trip.prompt}))
+        paths = {trip.prompt, trip.prompt and not isinstance(case.operations[0], ops.Neurons)}
+        errors.append(min(distance(found, inputs, replace(trip, prompt=path)) for path in paths))
     return float(np.max(errors))
 
 

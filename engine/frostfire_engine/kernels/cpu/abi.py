@@ -19,7 +19,8 @@ MASK_BYTES = 128
 
 Kind = IntEnum(
     "Kind",
-    "ENCODE PROJECT PROJECT_PROMPT ROTARY ATTEND ROUTE FIRE FIRE_SOME COLLECT FIRE_PROMPT DOWN_PROMPT MERGE READ",
+    "ENCODE PROJECT PROJECT_PROMPT ROTARY ATTEND CONVOLVE RECUR RECUR_PROMPT GATE NORM ROUTE "
+    "FIRE FIRE_SOME COLLECT FIRE_PROMPT DOWN_PROMPT MERGE READ",
     start=0,
 )
 
@@ -42,20 +43,36 @@ Matrix = _struct("Matrix", "packed levels scales bias", "rows width bits")
 Cache = _struct("Cache", "keys values key_scales value_scales", "heads head_size positions bits")
 Encode = _struct("Encode", "source gain target", "source_width width", "epsilon")
 Project = _struct("Project", "source target", "accumulate", matrix=Matrix)
-Rotary = _struct("Rotary", "query key value angles query_gain key_gain", "group", "epsilon", cache=Cache)
-Attend = _struct("Attend", "query target", "group window", "scale", cache=Cache)
-Route = _struct("Route", "source router labels choices shares", "width experts slots", "epsilon")
+Rotary = _struct(
+    "Rotary",
+    "query key value angles query_gain key_gain",
+    "group angles_width pairs value_norm",
+    "epsilon",
+    cache=Cache,
+)
+Attend = _struct("Attend", "query sinks slopes target", "group window", "scale", cache=Cache)
+Recur = _struct(
+    "Recur",
+    "mixed state target gates decays strengths taps rates gain",
+    "key_heads value_heads key_size value_size tap_count channels head_floats",
+    "epsilon",
+)
+Gate = _struct("Gate", "gates source target", "gates_width source_width width activation")
+Norm = _struct("Norm", "source gain target", "width", "epsilon kept")
+Route = _struct(
+    "Route", "source router bias scales offsets labels choices shares", "width experts slots over_all", "epsilon"
+)
 Skipping = _struct("Skipping", "worth gate_worth gates ups", "gates_are_exact", "threshold guess_threshold")
 Neurons = _struct(
     "Neurons",
     "source target neurons choices shares totals firings",
-    "listed slots first_expert experts expert_size relu",
+    "listed slots first_expert experts expert_size activation",
     gate=Matrix,
     up=Matrix,
     down=Matrix,
     skipping=Skipping,
 )
-Merge = _struct("Merge", "first second gain bias target", "target_width width")
+Merge = _struct("Merge", "first second gain bias target", "target_width width accumulate")
 Read = _struct("Read", "start", "bytes")
 
 _SIGNATURES = {

@@ -14,7 +14,7 @@ from frostfire_engine.kernels.cpu.build import PROCESSORS
 from frostfire_engine.kernels.cpu.lowering import Lowering, Program
 from frostfire_engine.kernels.cpu.memory import zeros
 from frostfire_engine.kernels.device import Pass, Work
-from frostfire_engine.kernels.operations import CPU_DECODE_TOKENS, Buffer, Cache, Operation
+from frostfire_engine.kernels.operations import CPU_DECODE_TOKENS, Buffer, Memory, Operation
 
 
 def available_isas() -> list[str]:
@@ -75,11 +75,11 @@ class CpuDevice:
     def read(self, buffer: Buffer, tokens: int) -> np.ndarray:
         return self.array(buffer)[:tokens].copy()
 
-    def save_cache(self, cache: Cache, length: int) -> list[np.ndarray]:
-        return self._lowering.cache(cache).save(length)
+    def save_cache(self, cache: Memory, length: int) -> list[np.ndarray]:
+        return self._lowering.memory(cache).save(length)
 
-    def restore_cache(self, cache: Cache, saved: list[np.ndarray]) -> None:
-        self._lowering.cache(cache).restore(saved)
+    def restore_cache(self, cache: Memory, saved: list[np.ndarray]) -> None:
+        self._lowering.memory(cache).restore(saved)
 
     def work(self) -> Work:
         totals = (ctypes.c_int64 * 2)()

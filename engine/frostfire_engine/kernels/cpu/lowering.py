@@ -9,16 +9,26 @@ import numpy as np
 from frostfire_engine.kernels import operations as ops
 from frostfire_engine.kernels.cpu import abi
 from frostfire_engine.kernels.cpu.abi import Kind
-from frostfire_engine.kernels.cpu.memory import CacheMemory, zeros
+from frostfire_engine.kernels.cpu.memory import CacheMemory, StateMemory, zeros
 from frostfire_engine.store.rows import LEVELS, Matrix
 
 _TABLES = {bits: np.resize(levels, 64) for bits, levels in LEVELS.items()}
-_DECODING = {abi.Project: (Kind.PROJECT,), abi.Neurons: (Kind.FIRE, Kind.COLLECT)}
-_PROMPTS = {abi.Project: (Kind.PROJECT_PROMPT,), abi.Neurons: (Kind.FIRE_PROMPT, Kind.DOWN_PROMPT)}
+_DECODING = {
+    abi.Project: (Kind.PROJECT,),
+    abi.Neurons: (Kind.FIRE, Kind.COLLECT),
+    abi.Recur: (Kind.CONVOLVE, Kind.RECUR),
+}
+_PROMPTS = {
+    abi.Project: (Kind.PROJECT_PROMPT,),
+    abi.Neurons: (Kind.FIRE_PROMPT, Kind.DOWN_PROMPT),
+    abi.Recur: (Kind.CONVOLVE, Kind.RECUR_PROMPT),
+}
 _EITHER = {
     abi.Encode: (Kind.ENCODE,),
     abi.Rotary: (Kind.ROTARY,),
     abi.Attend: (Kind.ATTEND,),
+    abi.Gate: (Kind.GATE,),
+    abi.Norm: (Kind.NORM,),
     abi.Route: (Kind.ROUTE,),
     abi.Merge: (Kind.MERGE,),
 }
@@ -69,6 +79,7 @@ class Lowering:
         self._arrays: dict[ops.Buffer, np.ndarray] = {}
         self._scratch: dict[tuple, np.ndarray] = {}
         self.caches: dict[ops.Cache, CacheMemory] = {}
+        self._states: dict[ops.State, StateMemory] = {}
 
     def array(self, buffer: ops.Buffer) -> np.ndarray:
         if buffer not in self._arrays:
@@ -79,6 +90,14 @@ class Lowering:
         if cache not in self.caches:
             self.caches[cache] = CacheMemory(cache)
         return self.caches[cache]
+
+    def state(self, state: ops.State) -> StateMemory:
+        if state not in self._states:
+            self._states[state] = StateMemory(state)
+        return self._states[state]
+
+    def memory(self, memory: ops.Memory) -> CacheMemory | StateMemory:
+        return self.state(memory) if isinstance(memory, ops.State) else self.cache(memory)
 
     def program(self, operations: Sequence[ops.Operation]) -> Program:
         structs = [self._struct(operation) for operation in operations]
@@ -110,28 +129,50 @@ class Lowering:
             case ops.Rotary():
                 return abi.Rotary(
                     query=at(op.query),
-                    key=at(op.key),
-                    value=at(op.value),
-                    angles=at(op.angles),
+                    key=op.key and at(op.key),
+                    value=op.value and at(op.value),
+                    angles=at(op.angles)[:, op.turning.start :],
                     query_gain=op.query_gain,
                     key_gain=op.key_gain,
-                    group=op.query.width // op.key.width,
+                    group=op.query.width // (op.cache.heads * op.cache.head_size),
+                    angles_width=op.angles.width,
+                    pairs=len(op.turning) // 2,
+                    value_norm=op.value_norm,
                     epsilon=op.epsilon,
                     cache=self.cache(op.cache).struct,
                 )
-            case ops.Attend(query, cache, target, scale, window):
+            case ops.Attend(query, cache, target, scale, window, sinks, slopes):
                 return abi.Attend(
                     query=at(query),
+                    sinks=sinks,
+                    slopes=slopes,
                     target=at(target),
                     group=query.width // (cache.heads * cache.head_size),
                     window=min(window, cache.context),
                     scale=scale,
                     cache=self.cache(cache).struct,
                 )
+            case ops.Recur():
+                return self._recur(op)
+            case ops.Gate(gates, source, target, activation, first):
+                return abi.Gate(
+                    gates=at(gates),
+                    source=at(source)[:, first:],
+                    target=at(target),
+                    gates_width=gates.width,
+                    source_width=source.width,
+                    width=target.width,
+                    activation=ops.ACTIVATIONS.index(activation),
+                )
+            case ops.Norm(source, target, gain, epsilon, kept):
+                return abi.Norm(
+                    source=at(source), gain=gain, target=at(target), width=source.width, epsilon=epsilon, kept=kept
+                )
             case ops.Route(source, router, epsilon, choices, shares, labels):
                 return abi.Route(
                     source=at(source),
                     router=router,
+                    **{name: getattr(op, name) for name in ("bias", "scales", "offsets", "over_all")},
                     labels=labels,
                     choices=at(choices),
                     shares=at(shares),
@@ -142,7 +183,7 @@ class Lowering:
                 )
             case ops.Neurons():
                 return self._neurons(op)
-            case ops.Merge(parts, target, gain, bias):
+            case ops.Merge(parts, target, gain, bias, accumulate):
                 return abi.Merge(
                     first=at(parts[0]),
                     second=at(parts[1]) if parts[1:] else None,
@@ -151,7 +192,22 @@ class Lowering:
                     target=at(target),
                     target_width=target.width,
                     width=parts[0].width,
+                    accumulate=accumulate,
                 )
+
+    def _recur(self, op: ops.Recur) -> abi.Struct:
+        shape = op.state.shape
+        return abi.Recur(
+            **{name: self.array(getattr(op, name)) for name in ("mixed", "target", "gates", "decays", "strengths")},
+            **{name: getattr(op, name) for name in ("taps", "rates", "gain", "epsilon")},
+            **{
+                name: getattr(shape, name)
+                for name in ("key_heads", "value_heads", "key_size", "value_size", "channels")
+            },
+            state=self.state(op.state).floats,
+            tap_count=shape.taps,
+            head_floats=op.state.head_floats,
+        )
 
     def _neurons(self, op: ops.Neurons) -> abi.Struct:
         routing = op.routing
@@ -170,7 +226,7 @@ class Lowering:
             first_expert=routing.first_expert if routing else 0,
             experts=op.experts,
             expert_size=op.expert_size,
-            relu=op.activation == "relu",
+            activation=ops.ACTIVATIONS.index(op.activation),
             gate=_matrix(op.gate),
             up=_matrix(op.up) if op.up else abi.Matrix(),
             down=_matrix(op.down),

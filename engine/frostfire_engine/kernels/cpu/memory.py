@@ -1,4 +1,4 @@
-"""The CPU's buffers and KV cache."""
+"""The CPU's buffers, KV cache and recurrent states."""
 
 import math
 import mmap
@@ -7,7 +7,7 @@ import sys
 import numpy as np
 
 from frostfire_engine.kernels.cpu import abi
-from frostfire_engine.kernels.operations import Cache
+from frostfire_engine.kernels.operations import Cache, State
 
 
 def zeros(shape: tuple[int, ...], dtype: str) -> np.ndarray:
@@ -39,3 +39,14 @@ class CacheMemory:
     def restore(self, saved: list[np.ndarray]) -> None:
         for array, tiles in zip(self._used, saved, strict=True):
             array[:, : tiles.shape[1]] = tiles
+
+
+class StateMemory:
+    def __init__(self, state: State) -> None:
+        self.floats = zeros((state.position_bytes // 4,), "float32")
+
+    def save(self, length: int) -> list[np.ndarray]:
+        return [self.floats.copy()]
+
+    def restore(self, saved: list[np.ndarray]) -> None:
+        self.floats[:] = saved[0]

@@ -105,11 +105,11 @@ class CudaCard:
         for name, array in footprint.row_arrays(rows).items():
             self._staging.write(self._ledger.weights[block][name] + first_row * array.strides[0], array)
 
-    def save_cache(self, cache: ops.Cache, length: int) -> list[np.ndarray]:
+    def save_cache(self, cache: ops.Memory, length: int) -> list[np.ndarray]:
         shape = min(length, cache.context), cache.position_bytes
         return [self._read(self._ledger.address(cache), np.empty(shape, np.uint8))]
 
-    def restore_cache(self, cache: ops.Cache, saved: list[np.ndarray]) -> None:
+    def restore_cache(self, cache: ops.Memory, saved: list[np.ndarray]) -> None:
         self._write(self._ledger.address(cache), saved[0][: cache.context])
 
     def work(self) -> Work:

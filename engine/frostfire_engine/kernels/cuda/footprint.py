@@ -57,8 +57,8 @@ def buffer_rows(buffer: ops.Buffer, capacity: int) -> int:
     return ops.DECODE_TOKENS if buffer.decoding_only else capacity
 
 
-def storage_bytes(item: ops.Buffer | ops.Cache, capacity: int) -> int:
-    if isinstance(item, ops.Cache):
+def storage_bytes(item: ops.Buffer | ops.Memory, capacity: int) -> int:
+    if isinstance(item, ops.Memory):
         return item.context * item.position_bytes
     return buffer_rows(item, capacity) * item.row_bytes
 
@@ -129,7 +129,7 @@ class Ledger:
         self.used_bytes += aligned(size)
         return self._start + self.used_bytes - aligned(size)
 
-    def address(self, item: ops.Buffer | ops.Cache) -> int:
+    def address(self, item: ops.Buffer | ops.Memory) -> int:
         if item not in self._addresses:
             self._addresses[item] = self.take(storage_bytes(item, self.room.capacity))
         return self._addresses[item]

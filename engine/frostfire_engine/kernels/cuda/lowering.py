@@ -35,6 +35,12 @@ def launches(
             return lowering.rotary(operation)
         case ops.Attend():
             return lowering.attend(operation)
+        case ops.Recur():
+            return lowering.recur(operation)
+        case ops.Gate():
+            return lowering.gate(operation)
+        case ops.Norm():
+            return lowering.norm(operation)
         case ops.Route():
             return lowering.route(operation)
         case ops.Neurons():
@@ -73,6 +79,7 @@ class _Lowering:
             target=self._at(op.target),
             target_width=op.target.width,
             width=op.parts[0].width,
+            accumulate=op.accumulate,
         )
         yield Launch("merge", (self._tokens,), shapes.ROW_THREADS, arguments)
 
@@ -97,13 +104,17 @@ class _Lowering:
         arguments = pack(
             "Rotary",
             **self._named("query_gain", "key_gain"),
-            **{name: self._at(getattr(op, name)) for name in ("query", "key", "value", "angles")},
+            **self._buffers(op, "query", "key", "value"),
+            angles=self._at(op.angles) + 4 * op.turning.start,
             trip=self._ledger.trip,
             cache=self._cache(op.cache),
             heads=heads,
+            angles_width=op.angles.width,
+            pairs=len(op.turning) // 2,
+            value_norm=op.value_norm,
             epsilon=op.epsilon,
         )
-        yield Launch("rotary", (heads + 2 * op.cache.heads, self._tokens), WARP, arguments)
+        yield Launch("rotary", (heads + (2 * op.cache.heads if op.key else 0), self._tokens), WARP, arguments)
 
     def attend(self, op: ops.Attend) -> Iterator[Launch]:
         cache, threads, window = op.cache, QUERIES * WARP, min(op.window, op.cache.context)
@@ -113,7 +124,7 @@ class _Lowering:
         )
         arguments = pack(
             "Attend",
-            **self._named("parts"),
+            **self._named("parts", "sinks", "slopes"),
             trip=self._ledger.trip,
             counters=self._ledger.counters,
             query=self._at(op.query),
@@ -132,15 +143,54 @@ class _Lowering:
             yield Launch("attend_split", (runs, splits, self._tokens), threads, arguments)
             yield Launch("join_splits", (heads, self._tokens), threads, arguments)
 
+    def recur(self, op: ops.Recur) -> Iterator[Launch]:
+        shape = op.state.shape
+        arguments = pack(
+            "Recur",
+            **self._named("taps", "rates", "gain"),
+            **self._buffers(op, "mixed", "state", "target", "gates", "decays", "strengths"),
+            **{
+                name: getattr(shape, name)
+                for name in ("key_heads", "value_heads", "key_size", "value_size", "channels")
+            },
+            trip=self._ledger.trip,
+            counters=self._ledger.counters,
+            tap_count=shape.taps,
+            head_floats=op.state.head_floats,
+            tokens=self._tokens,
+            prompt=self._prompt,
+            epsilon=op.epsilon,
+        )
+        yield Launch("convolve", (_blocks(shape.channels, GROUP),), GROUP, arguments)
+        yield Launch("recur", (shape.value_heads,), ops.MAX_RECURRENT_SIZE, arguments)
+
+    def gate(self, op: ops.Gate) -> Iterator[Launch]:
+        arguments = pack(
+            "Gate",
+            **self._buffers(op, "gates", "target"),
+            source=self._at(op.source) + 4 * op.first,
+            gates_width=op.gates.width,
+            source_width=op.source.width,
+            width=op.target.width,
+            activation=ops.ACTIVATIONS.index(op.activation),
+        )
+        yield Launch("apply_gate", (_blocks(op.target.width, GROUP), self._tokens), GROUP, arguments)
+
+    def norm(self, op: ops.Norm) -> Iterator[Launch]:
+        addresses = self._named("gain") | self._buffers(op, "source", "target")
+        arguments = pack("Norm", **addresses, width=op.source.width, epsilon=op.epsilon, kept=op.kept)
+        yield Launch("apply_norm", (self._tokens,), shapes.ROW_THREADS, arguments)
+
     def route(self, op: ops.Route) -> Iterator[Launch]:
         arguments = pack(
             "Route",
-            **self._named("router", "labels", "scores"),
-            **{name: self._at(getattr(op, name)) for name in ("source", "choices", "shares")},
+            **self._named("router", "labels", "bias", "scales", "offsets", "scores"),
+            **self._buffers(op, "source", "choices", "shares"),
             counters=self._ledger.counters,
             width=op.source.width,
             experts=len(op.router),
             slots=op.choices.width,
+            over_all=op.over_all,
             epsilon=op.epsilon,
         )
         yield Launch("score_experts", (len(op.router), self._tokens), GROUP, arguments)
@@ -166,7 +216,7 @@ class _Lowering:
             first_expert=routing.first_expert if routing else 0,
             experts=op.experts,
             expert_size=op.expert_size,
-            relu=op.activation == "relu",
+            activation=ops.ACTIVATIONS.index(op.activation),
             accumulate=accumulate,
         )
         if listed and self._prompt:
@@ -185,6 +235,9 @@ class _Lowering:
     def _named(self, *names: str) -> dict[str, int | None]:
         """The weights and scratch areas that go by the same name in the struct. Null where there is none."""
         return {name: self._areas.get(name) for name in names}
+
+    def _buffers(self, op: ops.Operation, *names: str) -> dict[str, int | None]:
+        return {name: getattr(op, name) and self._at(getattr(op, name)) for name in names}
 
     def _matrix(self, field: str, matrix: Matrix) -> ctypes.Structure:
         parts = {part: self._areas.get(f"{field}.{part}") for part in ("packed", "scales", "bias")}

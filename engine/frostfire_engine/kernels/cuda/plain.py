@@ -17,7 +17,7 @@ TORCH_BYTES = 256 << 20  # its libraries' workspaces, and what its allocator hol
 
 def passing_bytes(step: Step, capacity: int) -> int:
     """An upper estimate of the reference's temporaries: widened rows, and attention's scores three times over."""
-    attend = next(operation for operation in step.layers[0] if isinstance(operation, Attend))
+    attend = next(operation for layer in step.layers for operation in layer if isinstance(operation, Attend))
     scores = attend.query.width // attend.cache.head_size * capacity * attend.cache.context
     return TORCH_BYTES + 16 * ROWS_AT_ONCE * max(step.hidden.width, attend.query.width) + 12 * scores
 

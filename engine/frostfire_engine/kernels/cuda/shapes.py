@@ -1,6 +1,7 @@
 """The sizes of the kernels' blocks, which both Python and the CUDA source need."""
 
-from frostfire_engine.kernels.operations import CODES_TAIL, DECODE_TOKENS, MAX_HEAD_SIZE
+from frostfire_engine.kernels import operations as ops
+from frostfire_engine.kernels.operations import CODES_TAIL, DECODE_TOKENS, MAX_HEAD_SIZE, MAX_RECURRENT_SIZE
 from frostfire_engine.store.rows import GROUP, LEVELS
 
 WARP = 32
@@ -21,6 +22,10 @@ def definitions(mma_depth: int) -> list[str]:
         "CODES_TAIL": CODES_TAIL,
         "DECODE_TOKENS": DECODE_TOKENS,
         "MAX_HEAD_SIZE": MAX_HEAD_SIZE,
+        "MAX_RECURRENT_SIZE": MAX_RECURRENT_SIZE,
+        "OPEN_TOKENS": ops.OPEN_TOKENS,
+        "SWIGLU_SLOPE": f"{ops.SWIGLU_SLOPE}f",
+        "SWIGLU_LIMIT": f"{ops.SWIGLU_LIMIT}f",
         "ROW_THREADS": ROW_THREADS,
         "SHARED_ROW": SHARED_ROW,
         "DOT_ROWS": DOT_ROWS,
@@ -29,6 +34,7 @@ def definitions(mma_depth: int) -> list[str]:
         "TILE_THREADS": TILE_THREADS,
         "QUERIES": QUERIES,
     }
+    values |= {name.upper(): number for number, name in enumerate(ops.ACTIVATIONS)}
     for bits in (4, 5, 6):
         magnitudes = 2 * LEVELS[bits][: 1 << bits - 1] - 127
         values |= {

@@ -7,13 +7,14 @@ import torch
 
 from frostfire_engine.kernels import operations as ops
 from frostfire_engine.kernels.device import Pass, Work
+from frostfire_engine.kernels.reference.activations import ACTIVATIONS, up_factor
 from frostfire_engine.kernels.reference.llm_int8 import OUTLIER_THRESHOLD, decomposed_product, quantize_vectors
+from frostfire_engine.kernels.reference.recurrence import History
 from frostfire_engine.kernels.reference.rotation import rotate, unrotate
 from frostfire_engine.store.rows import Matrix
 
 FIRING_BLOCK = 256  # neurons that share an int8 scale in prompts
 ROWS_AT_ONCE = 2048  # bounds the memory of widened weights
-ACTIVATIONS = {"silu": torch.nn.functional.silu, "relu": torch.relu}
 
 
 def _normalize(rows: torch.Tensor, epsilon: float) -> torch.Tensor:
@@ -26,6 +27,7 @@ class ReferenceDevice:
         self._place = torch.device(place)
         self._buffers: dict[ops.Buffer, torch.Tensor] = {}
         self._caches: dict[ops.Cache, torch.Tensor] = {}
+        self._histories: dict[ops.State, History] = {}
         self._neurons = self._bytes = 0
 
     def compile(self, operations: Sequence[ops.Operation]) -> tuple[ops.Operation, ...]:
@@ -42,6 +44,12 @@ class ReferenceDevice:
                     self._rotary(operation, trip)
                 case ops.Attend():
                     self._attend(operation, trip)
+                case ops.Recur():
+                    self._recur(operation, trip)
+                case ops.Gate():
+                    self._gate(operation, trip)
+                case ops.Norm():
+                    self._norm(operation, trip)
                 case ops.Route():
                     self._route(operation, trip)
                 case ops.Neurons():
@@ -55,11 +63,16 @@ class ReferenceDevice:
     def read(self, buffer: ops.Buffer, tokens: int) -> np.ndarray:
         return self._rows(buffer, tokens).cpu().numpy().copy()
 
-    def save_cache(self, cache: ops.Cache, length: int) -> list[np.ndarray]:
+    def save_cache(self, cache: ops.Memory, length: int) -> list[np.ndarray]:
+        if isinstance(cache, ops.State):
+            return [part.cpu().numpy() for part in self._history(cache).saved()]
         return [self._cache(cache)[:, :length].cpu().numpy().copy()]
 
-    def restore_cache(self, cache: ops.Cache, saved: list[np.ndarray]) -> None:
-        self._cache(cache)[:, : saved[0].shape[1]] = self._tensor(saved[0])
+    def restore_cache(self, cache: ops.Memory, saved: list[np.ndarray]) -> None:
+        if isinstance(cache, ops.State):
+            self._history(cache).restore(*map(self._tensor, saved))
+        else:
+            self._cache(cache)[:, : saved[0].shape[1]] = self._tensor(saved[0])
 
     def work(self) -> Work:
         return Work(self._neurons, self._bytes)
@@ -67,6 +80,7 @@ class ReferenceDevice:
     def close(self) -> None:
         self._buffers.clear()
         self._caches.clear()
+        self._histories.clear()
 
     def _tensor(self, array: np.ndarray) -> torch.Tensor:
         return torch.tensor(array, device=self._place)
@@ -83,6 +97,12 @@ class ReferenceDevice:
             self._caches[cache] = torch.zeros(2, cache.context, cache.heads, cache.head_size, device=self._place)
         return self._caches[cache]
 
+    def _history(self, state: ops.State) -> History:
+        return self._histories.setdefault(state, History(state.shape))
+
+    def _given(self, array: np.ndarray | None, otherwise: float) -> torch.Tensor | float:
+        return otherwise if array is None else self._tensor(array)
+
     def _decoded(self, buffer: ops.Buffer, tokens: int) -> torch.Tensor:
         rows, width = self._rows(buffer, tokens), buffer.width
         return rows[:, :width] * rows[:, width : width + 4].view(torch.float32)
@@ -94,7 +114,7 @@ class ReferenceDevice:
     def _outputs(self, inputs: torch.Tensor, matrix: Matrix) -> torch.Tensor:
         blocks = (matrix[start : start + ROWS_AT_ONCE] for start in range(0, matrix.rows, ROWS_AT_ONCE))
         outputs = torch.cat([inputs @ self._tensor(block.integers()).T for block in blocks], -1)
-        return outputs * self._tensor(matrix.scales) + (0 if matrix.bias is None else self._tensor(matrix.bias))
+        return outputs * self._tensor(matrix.scales) + self._given(matrix.bias, 0)
 
     def _encode(self, operation: ops.Encode, trip: Pass) -> None:
         rows = self._rows(operation.source, trip.first_row + trip.tokens)[trip.first_row :]
@@ -111,8 +131,8 @@ class ReferenceDevice:
         target[:] = target + outputs if operation.accumulate else outputs
 
     def _rotary(self, operation: ops.Rotary, trip: Pass) -> None:
-        cache = operation.cache
-        cosines, sines = self._rows(operation.angles, trip.tokens)[:, None].chunk(2, -1)
+        cache, span = operation.cache, operation.turning
+        cosines, sines = self._rows(operation.angles, trip.tokens)[:, None, span.start : span.stop].tensor_split(2, -1)
 
         def heads(buffer: ops.Buffer) -> torch.Tensor:
             return self._rows(buffer, trip.tokens).unflatten(-1, (-1, cache.head_size))
@@ -120,12 +140,16 @@ class ReferenceDevice:
         def turned(rows: torch.Tensor, gain: np.ndarray | None) -> torch.Tensor:
             if gain is not None:
                 rows = _normalize(rows, operation.epsilon) * self._tensor(gain)
-            first, second = rows.chunk(2, -1)
-            rows = torch.cat([first * cosines - second * sines, second * cosines + first * sines], -1)
+            first, second, still = rows.tensor_split((len(span) // 2, len(span)), -1)
+            rows = torch.cat([first * cosines - second * sines, second * cosines + first * sines, still], -1)
             return rotate(rows) if cache.bits == 8 else rows
 
         heads(operation.query)[:] = turned(heads(operation.query), operation.query_gain)
-        entries = torch.stack([turned(heads(operation.key), operation.key_gain), heads(operation.value)])
+        if not (operation.key and operation.value):
+            return
+        values = heads(operation.value)
+        values = _normalize(values, operation.epsilon) if operation.value_norm else values
+        entries = torch.stack([turned(heads(operation.key), operation.key_gain), values])
         rounded = torch.mul(*quantize_vectors(entries)) if cache.bits == 8 else entries.clamp(-65504, 65504).half()
         self._cache(cache)[:, trip.position : trip.position + trip.tokens] = rounded
 
@@ -137,17 +161,49 @@ class ReferenceDevice:
         age = positions[trip.position :, None] - positions
         seen = (age >= 0) & (age < (operation.window or end))
         scores = torch.einsum("thgd,phd->hgtp", queries, keys) * operation.scale
-        mixed = torch.einsum("hgtp,phd->thgd", scores.masked_fill(~seen, -torch.inf).softmax(-1), values)
+        if operation.slopes is not None:
+            scores = scores - self._tensor(operation.slopes).view(cache.heads, -1, 1, 1) * age
+        scores = scores.masked_fill(~seen, -torch.inf)
+        if operation.sinks is not None:
+            sinks = self._tensor(operation.sinks).view(cache.heads, -1, 1, 1)
+            scores = torch.cat([scores, sinks.expand_as(scores[..., :1])], -1)
+        mixed = torch.einsum("hgtp,phd->thgd", scores.softmax(-1)[..., :end], values)
         self._rows(operation.target, trip.tokens)[:] = mixed.flatten(1)
         self._bytes += int(seen.any(0).sum()) * cache.position_bytes
 
+    def _recur(self, operation: ops.Recur, trip: Pass) -> None:
+        buffers = operation.mixed, operation.gates, operation.decays, operation.strengths, operation.target
+        mixed, gates, decays, strengths, target = (self._rows(buffer, trip.tokens) for buffer in buffers)
+        kept = (self._tensor(operation.rates) * torch.nn.functional.softplus(decays)).exp()
+        history, taps = self._history(operation.state), self._tensor(operation.taps)
+        answers = _normalize(history.answers(mixed, taps, kept, strengths.sigmoid(), trip), operation.epsilon)
+        target[:] = (answers * self._tensor(operation.gain)).flatten(1) * ACTIVATIONS["silu"](gates)
+        self._bytes += operation.state.read_bytes
+
+    def _gate(self, operation: ops.Gate, trip: Pass) -> None:
+        values = self._rows(operation.source, trip.tokens).narrow(1, operation.first, operation.target.width)
+        gates = ACTIVATIONS[operation.activation](self._rows(operation.gates, trip.tokens))
+        self._rows(operation.target, trip.tokens)[:] = values * gates
+
+    def _norm(self, operation: ops.Norm, trip: Pass) -> None:
+        normed = _normalize(self._rows(operation.source, trip.tokens), operation.epsilon) * self._tensor(operation.gain)
+        target = self._rows(operation.target, trip.tokens)
+        target[:] = normed + (target * operation.kept if operation.kept else 0)
+
     def _route(self, operation: ops.Route, trip: Pass) -> None:
-        scores = _normalize(self._rows(operation.source, trip.tokens), operation.epsilon)
-        best, choices = (scores @ self._tensor(operation.router).T).topk(operation.choices.width)
+        source = self._rows(operation.source, trip.tokens)
+        scores = _normalize(source, operation.epsilon) @ self._tensor(operation.router).T
+        scores = scores + self._given(operation.bias, 0)
+        best, choices = scores.topk(operation.choices.width)
+        shares = (best - (scores if operation.over_all else best).logsumexp(-1, keepdim=True)).exp()
+        if operation.scales is not None:
+            shares = shares * self._tensor(operation.scales)[choices]
+        if operation.offsets is not None:
+            source += torch.einsum("ts,tsw->tw", shares, self._tensor(operation.offsets)[choices])
         self._rows(operation.choices, trip.tokens)[:] = (
             choices if operation.labels is None else self._tensor(operation.labels)[choices]
         )
-        self._rows(operation.shares, trip.tokens)[:] = best.softmax(-1)
+        self._rows(operation.shares, trip.tokens)[:] = shares
         self._bytes += operation.router.nbytes
 
     def _fire(self, operation: ops.Neurons, trip: Pass) -> None:
@@ -169,7 +225,7 @@ class ReferenceDevice:
 
     def _fire_block(self, block: ops.Neurons, rows: np.ndarray, inputs: torch.Tensor, prompt: bool) -> torch.Tensor:
         gate, down = self._product(inputs, block.gate[rows]), block.down[rows]
-        up = self._product(inputs, block.up[rows]) if block.up else 1
+        up = up_factor(block.activation, self._product(inputs, block.up[rows])) if block.up else 1
         firing = ACTIVATIONS[block.activation](gate) * up * self._tensor(down.scales)
         weights = self._tensor(down.integers())
         self._neurons += firing.numel()
@@ -204,14 +260,14 @@ class ReferenceDevice:
         self._bytes += 2 * skipping.worth[rows].nbytes
         knows_ups = len(guesses) == 2
         if guesses and skipping.guess_threshold is not None:
-            guessed = activation(guesses[0]) * (guesses[1] if knows_ups else 1) * shares
+            guessed = activation(guesses[0]) * (up_factor(block.activation, guesses[1]) if knows_ups else 1) * shares
             sift(guessed, skipping.worth if knows_ups else skipping.gate_worth, skipping.guess_threshold)
         gates = guesses[0] if guesses and skipping.guess_threshold is None else self._outputs(inputs, read(block.gate))
         firing = activation(gates) * shares
         if block.up:
             if not knows_ups:
                 sift(firing, skipping.gate_worth, skipping.threshold)
-            firing = firing * self._outputs(inputs, read(block.up))
+            firing = firing * up_factor(block.activation, self._outputs(inputs, read(block.up)))
         sift(firing, skipping.worth, skipping.threshold)
         down = read(block.down)
         self._neurons += int((firing * kept).count_nonzero())
@@ -220,5 +276,5 @@ class ReferenceDevice:
     def _merge(self, operation: ops.Merge, trip: Pass) -> None:
         total = torch.stack([self._rows(part, trip.tokens) for part in operation.parts]).sum(0)
         outputs = unrotate(total)[:, : operation.target.width] * self._tensor(operation.gain)
-        bias = 0 if operation.bias is None else self._tensor(operation.bias)
-        self._rows(operation.target, trip.tokens).add_(outputs + bias)
+        outputs, target = outputs + self._given(operation.bias, 0), self._rows(operation.target, trip.tokens)
+        target[:] = target + outputs if operation.accumulate else outputs

@@ -89,11 +89,11 @@ class EmulatedCard:
         for name, array in footprint.row_arrays(rows).items():
             resident[name][first_row : first_row + len(array)] = array
 
-    def save_cache(self, cache: ops.Cache, length: int) -> list[np.ndarray]:
+    def save_cache(self, cache: ops.Memory, length: int) -> list[np.ndarray]:
         self._finish()
         return self._device.save_cache(cache, length)
 
-    def restore_cache(self, cache: ops.Cache, saved: list[np.ndarray]) -> None:
+    def restore_cache(self, cache: ops.Memory, saved: list[np.ndarray]) -> None:
         self._finish()
         self._device.restore_cache(cache, saved)
 

@@ -138,7 +138,7 @@ class _Order:
         for streamed in pieces:
             self._append(streamed.piece, streamed)
 
-    def send(self, items: set[ops.Buffer | ops.Cache]) -> None:
+    def send(self, items: set[ops.Buffer | ops.Memory]) -> None:
         if buffers := [buffer for buffer in _buffers(items) if buffer in self._only_on_card]:
             work = self._card_work()
             work.commands += map(Send, buffers)
@@ -146,7 +146,7 @@ class _Order:
             self._only_on_card -= set(buffers)
             self._sent += buffers
 
-    def bring(self, items: set[ops.Buffer | ops.Cache], to_card: bool) -> None:
+    def bring(self, items: set[ops.Buffer | ops.Memory], to_card: bool) -> None:
         if to_card:
             for buffer in _buffers(items):
                 if writer := self._only_on_cpu.pop(buffer, None):
@@ -185,5 +185,5 @@ class _Order:
         return work
 
 
-def _buffers(items: set[ops.Buffer | ops.Cache]) -> list[ops.Buffer]:
+def _buffers(items: set[ops.Buffer | ops.Memory]) -> list[ops.Buffer]:
     return sorted((item for item in items if isinstance(item, ops.Buffer)), key=lambda buffer: buffer.name)

@@ -10,7 +10,7 @@
 #define EXPORT extern "C" __attribute__((visibility("default")))
 
 extern "C" {
-float expf(float);
+float expf(float), log1pf(float);
 void *memset(void *, int, unsigned long);
 extern char __start_shared_memory[], __stop_shared_memory[];
 }

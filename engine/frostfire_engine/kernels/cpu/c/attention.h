@@ -5,7 +5,7 @@
 enum { KEY_TILE = 16, ROTARY_TOKENS = 32, CACHE_AHEAD = 2048 /* bytes */ };
 
 static void turn_head(const Rotary *op, const float *source, const float *gain, const float *angles, float *target) {
-    const int64_t size = op->cache.head_size, half = size / 2;
+    const int64_t size = op->cache.head_size, half = op->pairs;
     const float norm = gain ? inverse_rms(source, size, op->epsilon) : 1;
     float head[MAX_HEAD_SIZE];
     for (int64_t i = 0; i < size; i++) head[i] = gain ? source[i] * norm * gain[i] : source[i];
@@ -14,6 +14,7 @@ static void turn_head(const Rotary *op, const float *source, const float *gain, 
         target[i] = head[i] * cosine - head[half + i] * sine;
         target[half + i] = head[half + i] * cosine + head[i] * sine;
     }
+    memcpy(target + 2 * half, head + 2 * half, (size - 2 * half) * sizeof *head);
     if (op->cache.bits == 8) rotate(target, size);
 }
 
@@ -42,16 +43,19 @@ static void rotary(const void *operation, Worker *worker, int64_t task) {
     const int64_t head = task / blocks, first = task % blocks * ROTARY_TOKENS;
     for (int64_t token = first; token < MIN(first + ROTARY_TOKENS, worker->pass.tokens); token++) {
         const int64_t row = token * cache->heads + head, place = head * cache->positions + worker->pass.position + token;
-        const float *angles = op->angles + token * size;
+        const float *angles = op->angles + token * op->angles_width;
         for (int64_t member = 0; member < op->group; member++) {
             float *query = op->query + (row * op->group + member) * size;
             turn_head(op, query, op->query_gain, angles, query);
         }
-        float key[MAX_HEAD_SIZE];
+        if (!op->key) continue;
+        float key[MAX_HEAD_SIZE], value[MAX_HEAD_SIZE];
         turn_head(op, op->key + row * size, op->key_gain, angles, key);
         const int64_t lane = place % KEY_TILE;
         keep(cache, key, cache->keys, (place - lane) * size + lane, KEY_TILE, cache->key_scales + place);
-        keep(cache, op->value + row * size, cache->values, place * size, 1, cache->value_scales + place);
+        const float *given = op->value + row * size, factor = op->value_norm ? inverse_rms(given, size, op->epsilon) : 1;
+        for (int64_t i = 0; i < size; i += 16) FLOATS(value + i) = FLOATS(given + i) * factor;
+        keep(cache, value, cache->values, place * size, 1, cache->value_scales + place);
     }
 }
 
@@ -83,12 +87,14 @@ INLINE void score(const Rows *rows, const int count, const int tiles, const int 
     }
 }
 
-// Turns a row's scores into weights, zero outside [first, end), and returns their sum.
-INLINE float soften(const Rows *rows, float *scores, int32_t first, int32_t end, float scale, const int bits) {
-    Floats largest = -3e38f, total = 0;
+// Turns a row's scores into weights, zero outside [first, end), and returns their sum with the sink's.
+INLINE float soften(const Attend *op, const Rows *rows, float *scores, int32_t first, int32_t end, int64_t head, const int bits) {
+    const float scale = op->scale, sink = op->sinks ? op->sinks[head] : -3e38f;
+    Floats largest = sink, total = 0;
     for (int32_t i = rows->first & -KEY_TILE; i < rows->end; i += 16) {
         Floats scaled = FLOATS(scores + i) * scale;
         if (bits == 8) scaled *= FLOATS(rows->cache->key_scales + rows->base + i);
+        if (op->slopes) scaled += CONVERT(LANE_NUMBERS + (i + 1 - end), Floats) * op->slopes[head];
         const Ints seen = (LANE_NUMBERS + i >= first) & (LANE_NUMBERS + i < end);
         largest = LARGER(largest, FLOATS(scores + i) = seen ? scaled : (Floats)-3e38f);
     }
@@ -98,7 +104,7 @@ INLINE float soften(const Rows *rows, float *scores, int32_t first, int32_t end,
         total += weights;
         FLOATS(scores + i) = bits == 8 ? weights * FLOATS(rows->cache->value_scales + rows->base + i) : weights;
     }
-    return sum_of(total);
+    return sum_of(total) + exponential((Floats)(sink - peak)).s0;
 }
 
 INLINE void mix(const Rows *rows, int64_t start, const int count, const int vectors, const int bits) {
@@ -131,7 +137,7 @@ INLINE void attend_rows(const Attend *op, Worker *worker, int64_t head, int64_t 
     rows.first = firsts[0], rows.end = ends[count - 1];
     score(&rows, count, vectors, bits);
     UNROLL for (int row = 0; row < count; row++)
-        rows.totals[row] = soften(&rows, rows.scores[row], firsts[row], ends[row], op->scale, bits);
+        rows.totals[row] = soften(op, &rows, rows.scores[row], firsts[row], ends[row], head * op->group + (first_row + row) % op->group, bits);
     int64_t start = 0;
     for (; start + 16 * vectors <= size; start += 16 * vectors) mix(&rows, start, count, vectors, bits);
     for (; start < size; start += 16) mix(&rows, start, count, 1, bits);

@@ -4,6 +4,7 @@
 #include "attention.h"
 #include "decoding.h"
 #include "prompts.h"
+#include "recurrence.h"
 #include "skipping.h"
 #include "tokens.h"
 
@@ -26,6 +27,11 @@ const Kernel TABLE[KINDS] = {
     [PROJECT_PROMPT] = {project_tasks, project_prompt},
     [ROTARY] = {rotary_tasks, rotary},
     [ATTEND] = {attend_tasks, attend},
+    [CONVOLVE] = {convolve_tasks, convolve},
+    [RECUR] = {recur_tasks, recur},
+    [RECUR_PROMPT] = {recur_tasks, recur_prompt},
+    [GATE] = {token_tasks, gate},
+    [NORM] = {token_tasks, norm},
     [ROUTE] = {token_tasks, route},
     [FIRE] = {fire_tasks, fire},
     [FIRE_SOME] = {fire_some_tasks, fire_some},

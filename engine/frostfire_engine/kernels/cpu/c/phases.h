@@ -2,8 +2,9 @@
 #pragma once
 #include <stdint.h>
 
-enum { GROUP = 128, CODES_TAIL = 64, DECODE_TOKENS = 8, MAX_WIDTH = 32768, MAX_HEAD_SIZE = 256, MAX_EXPERTS = 1024 };
-enum { FIRING_BLOCK = 256, ATTENTION_ROWS = 4 };
+enum { GROUP = 128, CODES_TAIL = 64, DECODE_TOKENS = 8, MAX_WIDTH = 32768, MAX_HEAD_SIZE = 512, MAX_EXPERTS = 1024 };
+enum { FIRING_BLOCK = 256, ATTENTION_ROWS = 4, MAX_RECURRENT_SIZE = 128, OPEN_TOKENS = DECODE_TOKENS };
+enum { SILU, RELU, RELU2, GELU, SWIGLU, SIGMOID };
 
 typedef struct { int64_t tokens, position, first_row, threads; } Pass;
 
@@ -37,14 +38,15 @@ typedef struct {
 
 typedef struct {
     float *query;
-    const float *key, *value, *angles, *query_gain, *key_gain;
+    const float *key, *value, *angles, *query_gain, *key_gain;  // no key: only the queries turn
     int64_t group;  // query heads to a key head
+    int64_t angles_width, pairs, value_norm;
     double epsilon;
     Cache cache;
 } Rotary;
 
 typedef struct {
-    const float *query;
+    const float *query, *sinks, *slopes;
     float *target;
     int64_t group, window;
     double scale;
@@ -52,11 +54,32 @@ typedef struct {
 } Attend;
 
 typedef struct {
-    const float *source, *router;
+    float *mixed, *state, *target;
+    const float *gates, *decays, *strengths, *taps, *rates, *gain;
+    int64_t key_heads, value_heads, key_size, value_size, tap_count, channels, head_floats;
+    double epsilon;
+} Recur;
+
+typedef struct {
+    const float *gates, *source;
+    float *target;
+    int64_t gates_width, source_width, width, activation;
+} Gate;
+
+typedef struct {
+    const float *source, *gain;
+    float *target;
+    int64_t width;
+    double epsilon, kept;
+} Norm;
+
+typedef struct {
+    float *source;
+    const float *router, *bias, *scales, *offsets;
     const int32_t *labels;
     int32_t *choices;
     float *shares;
-    int64_t width, experts, slots;
+    int64_t width, experts, slots, over_all;
     double epsilon;
 } Route;
 
@@ -83,7 +106,7 @@ typedef struct {
     const float *shares;
     double *totals;   // decoding: [thread][token][width], all zero between operations
     Firing *firings;  // prompts: [block][token][slot]
-    int64_t listed, slots, first_expert, experts, expert_size, relu;
+    int64_t listed, slots, first_expert, experts, expert_size, activation;
     Matrix gate, up, down;  // up has no rows in a block without gating
     Skipping skipping;
 } Neurons;
@@ -91,7 +114,7 @@ typedef struct {
 typedef struct {
     const float *first, *second, *gain, *bias;
     float *target;
-    int64_t target_width, width;
+    int64_t target_width, width, accumulate;
 } Merge;
 
 typedef struct {
@@ -99,7 +122,10 @@ typedef struct {
     int64_t bytes;
 } Read;
 
-enum { ENCODE, PROJECT, PROJECT_PROMPT, ROTARY, ATTEND, ROUTE, FIRE, FIRE_SOME, COLLECT, FIRE_PROMPT, DOWN_PROMPT, MERGE, READ, KINDS };
+enum {
+    ENCODE, PROJECT, PROJECT_PROMPT, ROTARY, ATTEND, CONVOLVE, RECUR, RECUR_PROMPT, GATE, NORM, ROUTE,
+    FIRE, FIRE_SOME, COLLECT, FIRE_PROMPT, DOWN_PROMPT, MERGE, READ, KINDS
+};
 
 // A phase is a set of independent tasks. It starts once the first `after` phases are complete.
 typedef struct {

@@ -1,5 +1,6 @@
 // What decoding and prompts share: finding rows, the tokens that meet them, and the neurons' activation.
 #pragma once
+#include "activations.h"
 #include "integers.h"
 
 // One token's int8 input to a product, and where its results go.
@@ -72,8 +73,9 @@ INLINE void gather_scales(const Matrix *matrix, Run run, int64_t size, float *sc
     }
 }
 
-INLINE Floats activated(const Neurons *op, Floats gate) {
-    return op->relu ? LARGER(gate, (Floats)0.0f) : gate / (1.0f + exponential(-gate));
+// `ups` is null where there are none.
+INLINE Floats firing_at(const Neurons *op, const float *gates, const float *ups, int64_t i) {
+    return activated(op->activation, FLOATS(gates + i)) * (ups ? up_factor(op->activation, FLOATS(ups + i)) : (Floats)1.0f);
 }
 
 INLINE float share_of(const Neurons *op, const Lane *lane) { return op->shares ? op->shares[lane->pair] : 1; }
@@ -82,7 +84,7 @@ INLINE float share_of(const Neurons *op, const Lane *lane) { return op->shares ?
 INLINE void activate(const Neurons *op, const Lane *lane, float *gates, const float *ups, const float *down_scales, int64_t size) {
     const float share = share_of(op, lane);
     for (int64_t i = 0; i < size; i += 16)
-        FLOATS(gates + i) = activated(op, FLOATS(gates + i)) * (op->up.rows ? FLOATS(ups + i) : (Floats)1.0f) * FLOATS(down_scales + i) * share;
+        FLOATS(gates + i) = firing_at(op, gates, op->up.rows ? ups : 0, i) * FLOATS(down_scales + i) * share;
 }
 
 INLINE void count_neurons(const Neurons *op, Worker *worker, Run run, int64_t lanes) {

@@ -53,7 +53,7 @@ static void guess(const Neurons *op, Sieve *sieve) {
         gather(skipping->gates + first, sieve->run, values);
         if (skipping->ups) gather(skipping->ups + first, sieve->run, ups);
         for (int64_t i = 0; i < sieve->run.count; i += 16)
-            FLOATS(values + i) = activated(op, FLOATS(values + i)) * (skipping->ups ? FLOATS(ups + i) : (Floats)1.0f) * share_of(op, &sieve->lanes[t]);
+            FLOATS(values + i) = firing_at(op, values, skipping->ups ? ups : 0, i) * share_of(op, &sieve->lanes[t]);
     }
 }
 
@@ -69,7 +69,7 @@ static void read_gates(const Neurons *op, Sieve *sieve, const uint8_t *const *ne
     read_inputs(&op->gate, sieve, next, worker, gates);
     for (int64_t t = 0; t < sieve->count; t++)
         for (int64_t i = 0; i < sieve->run.count; i += 16) {
-            const Floats active = activated(op, FLOATS(gates[t] + i)) * share_of(op, &sieve->lanes[t]);
+            const Floats active = firing_at(op, gates[t], 0, i) * share_of(op, &sieve->lanes[t]);
             const int was_sifted = op->skipping.gates && t >= sieve->first_skipping;
             FLOATS(sieve->values[t] + i) = was_sifted ? (FLOATS(sieve->values[t] + i) != 0 ? active : (Floats)0.0f) : active;
         }
@@ -79,7 +79,7 @@ static void read_ups(const Neurons *op, Sieve *sieve, const uint8_t *const *next
     float ups[DECODE_TOKENS][MOST_ROWS];
     read_inputs(&op->up, sieve, next, worker, ups);
     for (int64_t t = 0; t < sieve->count; t++)
-        for (int64_t i = 0; i < sieve->run.count; i += 16) FLOATS(sieve->values[t] + i) *= FLOATS(ups[t] + i);
+        for (int64_t i = 0; i < sieve->run.count; i += 16) FLOATS(sieve->values[t] + i) *= up_factor(op->activation, FLOATS(ups[t] + i));
 }
 
 static void read_downs(const Neurons *op, Sieve *sieve, const uint8_t *const *next, Worker *worker) {

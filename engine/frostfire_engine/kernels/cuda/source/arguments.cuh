@@ -33,7 +33,7 @@ struct Encode {
 struct Merge {
     const float *first, *second, *gain, *bias;
     float *target, *spill;
-    int target_width, width;
+    int target_width, width, accumulate;
 };
 
 struct Project {
@@ -49,27 +49,49 @@ struct Rotary {
     float *query;
     const float *key, *value, *angles, *query_gain, *key_gain;
     Cache cache;
-    int heads;
+    int heads, angles_width, pairs, value_norm;
     float epsilon;
 };
 
 struct Attend {
     const Trip *trip;
     Counters *counters;
-    const float *query;
+    const float *query, *sinks, *slopes;
     float *target, *parts;
     Cache cache;
     int heads, tokens, window, splits;
     float scale;
 };
 
+struct Recur {
+    const Trip *trip;
+    Counters *counters;
+    float *mixed, *state, *target;
+    const float *gates, *decays, *strengths, *taps, *rates, *gain;
+    int key_heads, value_heads, key_size, value_size, tap_count, channels, head_floats, tokens, prompt;
+    float epsilon;
+};
+
+struct Gate {
+    const float *gates, *source;
+    float *target;
+    int gates_width, source_width, width, activation;
+};
+
+struct Norm {
+    const float *source, *gain;
+    float *target;
+    int width;
+    float epsilon, kept;
+};
+
 struct Route {
     Counters *counters;
-    const float *source, *router;
-    float *scores, *shares;
+    const float *router, *bias, *scales, *offsets;
+    float *source, *scores, *shares;
     const int *labels;
     int *choices;
-    int width, experts, slots;
+    int width, experts, slots, over_all;
     float epsilon;
 };
 
@@ -86,5 +108,5 @@ struct Neurons {
     float *parts;         // [pair, chunk, width]
     float *target;
     Matrix gate, up, down;  // up has no rows in a block without gating
-    int tokens, listed, chunks, slots, first_expert, experts, expert_size, relu, accumulate;
+    int tokens, listed, chunks, slots, first_expert, experts, expert_size, activation, accumulate;
 };

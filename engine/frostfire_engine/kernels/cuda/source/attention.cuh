@@ -15,18 +15,20 @@ DEVICE float *scale_at(const Cache &cache, int position, int entry) {
     return (float *)entry_at(cache, position, 2 * cache.heads) + entry;
 }
 
-// Grid: the heads of queries, then of keys, then of values; tokens.
+// Grid: the heads of queries, then those of keys and of values if there are any; tokens.
 KERNEL(WARP) rotary(const Rotary op) {
     __shared__ float row[MAX_HEAD_SIZE];
     const Cache &cache = op.cache;
-    const int size = cache.head_size, half = size / 2, token = blockIdx.y, entry = (int)blockIdx.x - op.heads;
+    const int size = cache.head_size, half = op.pairs, token = blockIdx.y, entry = (int)blockIdx.x - op.heads;
     const int position = op.trip->position + token;
     float *query = op.query + (token * op.heads + blockIdx.x) * size;
     if (entry >= cache.heads) {
-        FOR_BLOCK(i, size) row[i] = op.value[((token - 1) * cache.heads + entry) * size + i];
+        const float *source = op.value + ((token - 1) * cache.heads + entry) * size;
+        const float norm = op.value_norm ? inverse_rms(source, size, op.epsilon) : 1;
+        FOR_BLOCK(i, size) row[i] = source[i] * norm;
     } else {
         const float *source = entry < 0 ? query : op.key + (token * cache.heads + entry) * size;
-        const float *gain = entry < 0 ? op.query_gain : op.key_gain, *angles = op.angles + token * size;
+        const float *gain = entry < 0 ? op.query_gain : op.key_gain, *angles = op.angles + token * op.angles_width;
         const float norm = gain ? inverse_rms(source, size, op.epsilon) : 1;
         FOR_BLOCK(i, half) {
             const float first = source[i] * norm * (gain ? gain[i] : 1);
@@ -34,6 +36,7 @@ KERNEL(WARP) rotary(const Rotary op) {
             row[i] = first * angles[i] - second * angles[half + i];
             row[half + i] = second * angles[i] + first * angles[half + i];
         }
+        FOR_BLOCK(i, size) if (i >= 2 * half) row[i] = source[i] * norm * (gain ? gain[i] : 1);
         __syncthreads();
         if (cache.bits == 8) rotate<false>(row, size);
     }
@@ -67,7 +70,7 @@ struct Attention {
     float weights[QUERIES][POSITIONS];
     float mixes[POSITIONS * 8];
     float fades[QUERIES];  // what a tile's new peak leaves of the earlier sums
-    float peaks[QUERIES], sums[QUERIES];
+    float peaks[QUERIES], sums[QUERIES], slopes[QUERIES];
     int positions[QUERIES];
 };
 
@@ -85,7 +88,7 @@ template <int bits> DEVICE void score_tile(const Attend &op, Attention &at, int 
     const float scale = op.scale * (bits == 8 && position < end ? *scale_at(op.cache, position, head) : 1);
     UNROLL for (int q = 0; q < QUERIES; q++) {
         const bool seen = position < end && position <= at.positions[q] && position >= first_seen(op, at.positions[q]);
-        at.weights[q][threadIdx.x] = seen ? dots[q] * scale : NO_SCORE;
+        at.weights[q][threadIdx.x] = seen ? dots[q] * scale + at.slopes[q] * (position - at.positions[q]) : NO_SCORE;
     }
 }
 
@@ -143,8 +146,10 @@ DEVICE void attend_range(const Attend &op, Attention &at, int head, int start, i
 
 DEVICE void take_query(const Attend &op, Attention &at, int q, int token, int head) {
     FOR_BLOCK(i, op.cache.head_size) at.queries[q][i] = op.query[(token * op.heads + head) * op.cache.head_size + i];
-    if (threadIdx.x == 0) at.positions[q] = op.trip->position + token;
+    if (threadIdx.x == 0) at.positions[q] = op.trip->position + token, at.slopes[q] = op.slopes ? op.slopes[head] : 0;
 }
+
+DEVICE float sink_weight(const Attend &op, int head, float peak) { return op.sinks ? expf(op.sinks[head] - peak) : 0; }
 
 DEVICE void tally_cache(const Attend &op) {
     if (blockIdx.x + blockIdx.y + blockIdx.z + threadIdx.x) return;
@@ -160,7 +165,7 @@ KERNEL(POSITIONS) attend_prompt(const Attend op) {
     for (int q = 0; q < QUERIES; q++) take_query(op, at, q, first + min(q, count - 1), head);
     attend_range(op, at, head / (op.heads / op.cache.heads), first_seen(op, position), position + count);
     for (int q = 0; q < count; q++)
-        FOR_BLOCK(i, size) op.target[((first + q) * op.heads + head) * size + i] = at.queries[q][i] / at.sums[q];
+        FOR_BLOCK(i, size) op.target[((first + q) * op.heads + head) * size + i] = at.queries[q][i] / (at.sums[q] + sink_weight(op, head, at.peaks[q]));
     tally_cache(op);
 }
 
@@ -210,6 +215,6 @@ KERNEL(POSITIONS) join_splits(const Attend op) {
             const float *part = part_of(op, token, head, split), share = expf(part[size] - peak);
             total = fmaf(part[i], share, total), sum = fmaf(part[size + 1], share, sum);
         }
-        op.target[(token * op.heads + head) * size + i] = total / sum;
+        op.target[(token * op.heads + head) * size + i] = total / (sum + sink_weight(op, head, peak));
     }
 }

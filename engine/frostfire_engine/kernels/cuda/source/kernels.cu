@@ -9,5 +9,6 @@
 #include "attention.cuh"
 #include "decoding.cuh"
 #include "prompts.cuh"
+#include "recurrence.cuh"
 #include "rotation.cuh"
 #include "routing.cuh"

@@ -1,5 +1,6 @@
 // What decoding and prompts share of a feed-forward block.
 #pragma once
+#include "activations.cuh"
 #include "rows.cuh"
 
 DEVICE int padded_listed(const Neurons &op) { return blocks_of(op.listed, GROUP) * GROUP; }
@@ -18,8 +19,8 @@ DEVICE int row_of(const Neurons &op, int expert, int place) {
 
 DEVICE void store_firing(const Neurons &op, int pair, int place, int row, int gate_dot, int up_dot) {
     const signed char *codes = codes_of(op.source, op.gate.width, pair / op.slots);
-    const float gate = output_of(op.gate, row, codes, gate_dot), up = op.up.rows ? output_of(op.up, row, codes, up_dot) : 1;
-    const float firing = (op.relu ? fmaxf(gate, 0.0f) : gate / (1 + expf(-gate))) * up;
+    const float up = op.up.rows ? up_factor(op.activation, output_of(op.up, row, codes, up_dot)) : 1;
+    const float firing = activated(op.activation, output_of(op.gate, row, codes, gate_dot)) * up;
     op.firing[pair * padded_listed(op) + place] = firing * row_scale(op.down, row) * (op.shares ? op.shares[pair] : 1);
 }
 

@@ -74,5 +74,11 @@ KERNEL(ROW_THREADS) merge(const Merge op) {
     float *row = op.spill ? op.spill + start : near, *target = op.target + blockIdx.x * op.target_width;
     FOR_BLOCK(i, op.width) row[i] = op.first[start + i] + (op.second ? op.second[start + i] : 0);
     rotate<true>(row, op.width);
-    FOR_BLOCK(i, op.target_width) target[i] += row[i] * op.gain[i] + (op.bias ? op.bias[i] : 0);
+    FOR_BLOCK(i, op.target_width) target[i] = (op.accumulate ? target[i] : 0) + (row[i] * op.gain[i] + (op.bias ? op.bias[i] : 0));
+}
+
+KERNEL(ROW_THREADS) apply_norm(const Norm op) {
+    const float *source = op.source + blockIdx.x * op.width, factor = inverse_rms(source, op.width, op.epsilon);
+    float *target = op.target + blockIdx.x * op.width;
+    FOR_BLOCK(i, op.width) target[i] = source[i] * factor * op.gain[i] + (op.kept ? target[i] * op.kept : 0);
 }

@@ -7,7 +7,7 @@ KERNEL(GROUP) score_experts(const Route op) {
     const float *source = op.source + blockIdx.y * op.width, *router = op.router + blockIdx.x * op.width;
     float dot = 0;
     FOR_BLOCK(i, op.width) dot = fmaf(source[i], router[i], dot);
-    const float score = over_block<Sum>(dot) * inverse_rms(source, op.width, op.epsilon);
+    const float score = over_block<Sum>(dot) * inverse_rms(source, op.width, op.epsilon) + (op.bias ? op.bias[blockIdx.x] : 0);
     // Without NaN the scores have an order, so even a damaged model's choices are distinct experts.
     if (threadIdx.x == 0) op.scores[blockIdx.y * op.experts + blockIdx.x] = fmaxf(score, -3e38f);
 }
@@ -24,10 +24,13 @@ KERNEL(GROUP) choose_experts(const Route op) {
     }
     __syncthreads();
     const float best = scores[choices[0]];
-    float sum = 0;
-    FOR_BLOCK(slot, op.slots) sum += expf(scores[choices[slot]] - best);
+    float sum = 0, *shares = op.shares + blockIdx.x * op.slots;
+    FOR_BLOCK(i, op.over_all ? op.experts : op.slots) sum += expf(scores[op.over_all ? i : choices[i]] - best);
     sum = over_block<Sum>(sum);
-    FOR_BLOCK(slot, op.slots) op.shares[blockIdx.x * op.slots + slot] = expf(scores[choices[slot]] - best) / sum;
+    FOR_BLOCK(slot, op.slots) shares[slot] = expf(scores[choices[slot]] - best) / sum * (op.scales ? op.scales[choices[slot]] : 1);
+    __syncthreads();
+    for (int slot = 0; op.offsets && slot < op.slots; slot++)
+        FOR_BLOCK(i, op.width) op.source[blockIdx.x * op.width + i] += shares[slot] * op.offsets[choices[slot] * op.width + i];
     __syncthreads();
     if (op.labels) FOR_BLOCK(slot, op.slots) choices[slot] = op.labels[choices[slot]];
     if (blockIdx.x + threadIdx.x == 0) tally(&op.counters->bytes, 4LL * op.experts * op.width);

@@ -12,7 +12,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from frostfire_engine import protocol
 from frostfire_engine.calibrate.calibration import Calibrator
 from frostfire_engine.channel import Job, outcome_of
-from frostfire_engine.families.step import build_step
+from frostfire_engine.families.step import FAMILIES, build_step
 from frostfire_engine.kernels.cpu.device import CpuDevice
 from frostfire_engine.runtime.chat_format import ChatFormat, Conventions
 from frostfire_engine.runtime.executor import SingleDevice
@@ -59,10 +59,13 @@ def write_checkpoint(
     torch.manual_seed(seed)
     network = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(kind, **SHAPE | fields))
     for name, parameter in network.named_parameters():
-        if "norm" in name:
-            parameter.data.uniform_(0.5, 1.5)
+        if "norm" in name or "scale" in name or ".ln_" in name:
+            parameter.data.uniform_(0.5, 1.5).sub_(FAMILIES[kind].norm_offset if kind in FAMILIES and "linear_attn" not in name else 0)
         else:
             parameter.data.normal_(0, 0.3 if parameter.ndim == 1 else parameter.shape[-1] ** -0.5)
+    for name, buffer in network.named_buffers():
+        if name.endswith("layer_scalar"):
+            buffer.uniform_(0.5, 1)
     change(network)
     network.save_pretrained(folder / "checkpoint", max_shard_size=shard_size)
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=byte_tokenizer(), eos_token=END)

@@ -8,12 +8,13 @@ from functools import cached_property, partial
 import numpy as np
 import torch
 
-from frostfire_engine.calibrate.source import LayerCall, Source, Weights
+from frostfire_engine.calibrate.roles import Weights, names_of
+from frostfire_engine.calibrate.source import LayerCall, Source
 from frostfire_engine.calibrate.tally import Tally, as_array, summary
-from frostfire_engine.families.architecture import ATTENTION_ROLES
-from frostfire_engine.kernels.reference.device import ACTIVATIONS
+from frostfire_engine.families.architecture import INPUTS
+from frostfire_engine.families.family import Rows
+from frostfire_engine.kernels.reference.activations import ACTIVATIONS, up_factor
 
-SHARED_INPUTS = (("query", "key", "value"), ("output",), ("gate", "up"), ("down",))
 PRIOR_TOKENS = 16  # until an expert has seen many more, its neurons' worth leans on the size of their down rows
 
 
@@ -27,13 +28,14 @@ class Seen:
 
 
 class Observer:
-    def __init__(self, source: Source, module: torch.nn.Module, weights: Weights) -> None:
-        self._source, self._module, self._weights = source, module, weights
-        model, place = source.architecture, source.place
-        self.tallies = {role: Tally(weights[role][None].unbind) for role in ATTENTION_ROLES}
+    def __init__(self, source: Source, number: int, module: torch.nn.Module, weights: Weights) -> None:
+        model, place = source.architecture.at(number), source.place
+        self._model, self._layout, self._module, self._weights = model, source.family.layout(model), module, weights
+        self.tallies = {role: Tally(weights[role][None].unbind) for role in model.fixed_shapes()}
         self.tallies |= {role: Tally(weights[role].unbind) for role in model.neuron_roles}
         self.uses = torch.zeros(model.experts, device=place)
-        self.heads = torch.zeros(model.heads, device=place)  # the size of each one's output, summed over the tokens
+        heads = model.recurrence.value_heads if model.recurrence else model.heads
+        self.heads = torch.zeros(heads, device=place)  # the size of each one's output, summed over the tokens
         self._roots, self._stakes, self._ups = torch.zeros(3, model.experts, model.neurons, device=place)
         self._ordinary = torch.zeros(0)  # 0 for a text's first token, which fires like no other
         self._seen: list[tuple[torch.Tensor, ...]] = []
@@ -55,8 +57,9 @@ class Observer:
             "uses": as_array(self.uses),
             "heads": as_array(self.heads / tokens),
         }
-        for roles in SHARED_INPUTS:
-            arrays |= summary({role: self.tallies[role] for role in roles if role in self.tallies}, tokens)
+        for shared in INPUTS:
+            if tallies := {role: self.tallies[role] for role in shared.roles if role in self.tallies}:
+                arrays |= summary(tallies, tokens)
         return arrays
 
     @cached_property
@@ -82,29 +85,41 @@ class Observer:
     def _watching(self, inputs: torch.Tensor) -> Iterator[None]:
         ordinary = torch.ones_like(inputs[..., 0])
         ordinary[:, 0] = 0
-        self._ordinary, family = ordinary.flatten(), self._source.family
+        self._ordinary, layout, fixed = ordinary.flatten(), self._layout, self._model.fixed_shapes()
         with ExitStack() as undo:
-            for role in ATTENTION_ROLES:
-                linear = self._module.get_submodule(family.parameters[role].removesuffix(".weight"))
-                undo.enter_context(linear.register_forward_hook(partial(self._on_linear, role)))
-            for name in (family.neuron_module, *family.bypassed):
+            for whole, name in names_of(layout, self._module.state_dict()).items():
+                for role, rows in layout.fused.get(whole, {whole: slice(None)}).items():
+                    if role in fixed:
+                        linear = self._module.get_submodule(name.removesuffix(".weight"))
+                        undo.enter_context(linear.register_forward_hook(partial(self._on_linear, role, rows)))
+            for name in (layout.neuron_module, *layout.bypassed):
                 replaced = self._module.get_submodule(name)
-                replaced.forward = self._neurons if name == family.neuron_module else lambda hidden: hidden
+                replaced.forward = self._neurons if name == layout.neuron_module else lambda hidden: hidden
                 undo.callback(delattr, replaced, "forward")
             yield
 
-    def _on_linear(self, role: str, _: object, inputs: tuple[torch.Tensor], outputs: torch.Tensor) -> None:
-        self._tally(role, 0, inputs[0], outputs)
+    def _on_linear(self, role: str, rows: Rows, _: object, inputs: tuple[torch.Tensor], outputs: torch.Tensor) -> None:
+        if role == "shared_down":
+            self._tally_down(role, 0, inputs[0], outputs)
+        else:
+            self._tally(role, 0, inputs[0], outputs, rows)
         if role == "output":
             heads = inputs[0].detach().reshape(len(self._ordinary), len(self.heads), -1)
             self.heads += self._ordinary @ heads.norm(dim=-1)
 
-    def _tally(self, role: str, expert: int, inputs: torch.Tensor, outputs: torch.Tensor) -> None:
+    def _tally(self, role: str, expert: int, inputs: torch.Tensor, outputs: torch.Tensor, rows: Rows = slice(None)) -> None:
         add = partial(self.tallies[role].add, expert, inputs.detach().flatten(0, -2))
         if outputs.requires_grad:
-            outputs.register_hook(lambda found: add(found.flatten(0, -2).square()))
+            outputs.register_hook(lambda found: add(found.flatten(0, -2)[:, rows].square()))
         else:
-            add(torch.ones_like(outputs).flatten(0, -2))
+            add(torch.ones_like(outputs).flatten(0, -2)[:, rows])
+
+    def _tally_down(self, role: str, expert: int, firing: torch.Tensor, outputs: torch.Tensor) -> None:
+        add, firing = partial(self.tallies[role].add, expert), firing.detach().flatten(0, -2)
+        if outputs.requires_grad:
+            outputs.register_hook(lambda found: add(found.flatten(0, -2), firing.square()))
+        else:
+            add(torch.ones_like(outputs).flatten(0, -2), torch.ones_like(firing))
 
     def _neurons(
         self, hidden: torch.Tensor, choices: torch.Tensor | None = None, shares: torch.Tensor | None = None
@@ -118,13 +133,16 @@ class Observer:
         for expert in range(len(self.uses)):
             tokens, slots = torch.where(choices == expert)
             total.index_add_(0, tokens, self._expert(expert, tokens, inputs[tokens], shares[tokens, slots, None]))
+        if "offsets" in self._weights:
+            total = total + torch.einsum("ts,tsw->tw", shares, self._weights["offsets"][choices])
         return (total + self._weights.get("down_bias", 0)).view_as(hidden)
 
     def _expert(self, expert: int, tokens: torch.Tensor, inputs: torch.Tensor, shares: torch.Tensor) -> torch.Tensor:
-        model, ordinary = self._source.architecture, self._ordinary[tokens]
+        model, ordinary = self._model, self._ordinary[tokens]
 
         def project(role: str) -> torch.Tensor:
-            outputs = torch.nn.functional.linear(inputs, self._weights[role][expert], self._weights.get(f"{role}_bias"))
+            bias = self._weights[f"{role}_bias"][expert] if f"{role}_bias" in self._weights else None
+            outputs = torch.nn.functional.linear(inputs, self._weights[role][expert], bias)
             self._tally(role, expert, inputs, outputs)
             return outputs
 
@@ -133,7 +151,7 @@ class Observer:
 
         firing = ACTIVATIONS[model.activation](project("gate"))
         if model.gated:
-            firing = firing * (ups := project("up"))
+            firing = firing * (ups := up_factor(model.activation, project("up")))
             self._ups[expert] += ordinary @ ups.detach().square()
         if model.experts > 1:
             firing = firing * shares
@@ -142,7 +160,5 @@ class Observer:
         self._roots[expert] += ordinary @ seen.abs().sqrt_()
         if outputs.requires_grad:
             firing.register_hook(on_gradient)
-            outputs.register_hook(lambda found: self.tallies["down"].add(expert, found, seen.square()))
-        else:
-            self.tallies["down"].add(expert, torch.ones_like(outputs), torch.ones_like(seen))
+        self._tally_down("down", expert, seen, outputs)
         return outputs

@@ -7,9 +7,11 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from frostfire_engine.calibrate.source import Source, Weights
+from frostfire_engine.calibrate.roles import Weights
+from frostfire_engine.calibrate.source import TOKEN_HEAD_NORMS, Source
 from frostfire_engine.calibrate.statistics import Statistics, rank
-from frostfire_engine.families.architecture import ATTENTION_ROLES, Architecture
+from frostfire_engine.families.architecture import INPUTS, Architecture
+from frostfire_engine.families.architecture import TOKEN_HEAD_BITS
 from frostfire_engine.kernels.reference.rotation import rotate
 from frostfire_engine.progress import Report
 from frostfire_engine.runtime.skipping import SKETCH_FOLDER
@@ -19,7 +21,7 @@ from frostfire_engine.store.store import PROGRESS, Store, StoreWriter
 
 BLOCK_WEIGHTS = 1 << 19  # small enough to stay in the processor's cache
 FLOAT16_MAX = 65504
-NORM_BEFORE = dict.fromkeys(("query", "key", "value"), "attention_norm") | dict.fromkeys(("gate", "up"), "neurons_norm")
+KEPT_AS_THEY_ARE = ("query_norm", "key_norm", "sinks", "taps", "rates", "answer_gain", "layer_scale", *TOKEN_HEAD_NORMS)
 
 
 def is_resumable(folder: Path) -> bool:
@@ -40,11 +42,16 @@ def write_store(folder: Path, source: Source, statistics: Statistics, bits: Mapp
                 filler.add_layer(number, weights)
             writer.keep()
         report("Preparing the weights", model.layers, model.layers + 1)
-        filler.add_gain("head_gain", source.final_norm.weight, "head")
+        filler.add_gain("head_gain", source.final_gain, "head")
         parts = (part for _, block in source.head_blocks() for part in block.split(_block_rows(block.shape[1])))
         shift = getattr(source.final_norm, "bias", None)
         writer.add_matrix("head", (filler.rounded("head", part, None, shift, model.logit_scale) for part in parts))
-        filler.add_table("embedding", (block for _, block in source.embedding_blocks()), bits.get("embedding"))
+        filler.add_table("embedding", source.embeddings(), bits.get("embedding"))
+        if model.extra_inputs:
+            filler.add_table("extras", source.extra_inputs(), bits.get("embedding", 8))
+        if model.token_head:
+            with source.token_head() as weights:
+                _add_token_head(writer, model, weights, source.final_gain)
         if source.positions is not None:
             filler.add_table("positions", [source.positions])
         for name, array in statistics.arrays.items():
@@ -64,6 +71,18 @@ def write_sketch(store: Store, report: Report) -> None:
                 matrix = store.matrix(name)
                 writer.add_matrix(name, (sketch(matrix[at : at + size], mean) for at in range(0, matrix.rows, size)))
         writer.finish()
+
+
+def _add_token_head(writer: StoreWriter, model: Architecture, weights: Weights, final_gain: torch.Tensor) -> None:
+    """Without statistics: its rounding can cost a guess, but cannot change the text."""
+    layer, shapes = f"{model.layers}.", model.layer_shapes() | {"join": (model.hidden, 2 * model.hidden)}
+    sizes = {f"{role}.smoothing": (width,) for role, (_, width) in shapes.items()}
+    sizes |= {"firing": (model.experts, model.neurons), "uses": (model.experts,), "heads": (model.heads,)}  # type: ignore[dict-item]
+    plain = Statistics({layer + name: np.ones(size, np.float32) for name, size in sizes.items()})
+    filler = _Filler(writer, model, plain, {layer + role: TOKEN_HEAD_BITS for role in shapes})
+    filler.add_layer(model.layers, weights)
+    writer.add_matrix(layer + "join", [filler.rounded(layer + "join", weights["join"], None, None)])
+    writer.add(layer + "final_norm", final_gain.numpy())
 
 
 def _block_rows(width: int) -> int:
@@ -106,35 +125,42 @@ class _Filler:
             self._writer.add(name, rows.clamp(-FLOAT16_MAX, FLOAT16_MAX).half().numpy())
 
     def add_layer(self, number: int, weights: Weights) -> None:
-        model, writer = self._model, self._writer
+        model, writer = self._model.at(number), self._writer
         experts, ranked, impact = rank(self._found[f"{number}.firing"].numpy(), self._found[f"{number}.uses"].numpy())
         order, outward = torch.from_numpy(ranked), {"output": 0, "output_bias": 0, "down": -1, "down_bias": 0}
         weights = weights | {
             role: self._centred(weights[role], axis) for role, axis in outward.items() if role in weights
         }
-        for role in (*ATTENTION_ROLES, *model.neuron_roles):
-            name, rows = f"{number}.{role}", weights[role].flatten(0, -2).contiguous()
-            bias = None if role == "down" else weights.get(f"{role}_bias")
-            shift = weights.get(f"{NORM_BEFORE[role]}_bias") if role in NORM_BEFORE else None
-            scale = model.residual_scale if role == "output" else 1
-            blocks = (torch.arange(len(rows)) if role in ATTENTION_ROLES else order).split(_block_rows(rows.shape[1]))
-            parts = ((rows.index_select(0, block), None if bias is None else bias[block]) for block in blocks)
-            writer.add_matrix(name, (self.rounded(name, *part, shift, scale) for part in parts))
-        self.add_gain(f"{number}.attention_gain", weights["attention_norm"], f"{number}.query")
-        self.add_gain(f"{number}.output_gain", 1, f"{number}.output")
-        self.add_gain(f"{number}.neurons_gain", weights["neurons_norm"], f"{number}.gate")
-        self.add_gain(f"{number}.merge_gain", model.residual_scale, f"{number}.down")
+        for shared in INPUTS:
+            roles = [role for role in shared.roles if role in model.layer_shapes()]
+            for role in roles:
+                self._add_rows(number, role, weights, order, weights.get(f"{shared.norm}_bias"))
+            if roles:
+                factor = weights[shared.norm] if shared.norm else model.residual_scale if roles == ["down"] else 1
+                self.add_gain(f"{number}.{shared.gain}", factor, f"{number}.{roles[0]}")
         if "down_bias" in weights:
             writer.add(f"{number}.merge_bias", (weights["down_bias"] * model.residual_scale).numpy())
         if "router" in weights:
-            writer.add(f"{number}.router", (weights["router"] * weights["neurons_norm"]).numpy()[experts])
-        for role in sorted(weights.keys() & {"query_norm", "key_norm"}):
-            writer.add(f"{number}.{role}", weights[role].numpy())
+            weights["router"] = weights["router"] * weights.get("router_norm", weights["neurons_norm"])
+        for role, tensor in weights.items():
+            if role in ("router", "router_bias", "router_scales", "offsets"):
+                writer.add(f"{number}.{role}", tensor.numpy()[experts])
+            elif role in KEPT_AS_THEY_ARE or role.startswith("post_"):
+                writer.add(f"{number}.{role}", tensor.numpy())
         writer.add(f"{number}.impact", impact)
         writer.add(f"{number}.neuron_ids", ranked.astype(np.int32))
         writer.add(f"{number}.heads", self._found[f"{number}.heads"].numpy())
         if f"{number}.worth" in self._found:
             self._add_profile(f"{number}.", order, weights.get("neurons_norm_bias"))
+
+    def _add_rows(self, number: int, role: str, weights: Weights, order: torch.Tensor, shift: torch.Tensor | None) -> None:
+        model, name, rows = self._model, f"{number}.{role}", weights[role].flatten(0, -2).contiguous()
+        bias = None if role == "down" else weights.get(f"{role}_bias")
+        bias = None if bias is None else bias.flatten()
+        scale = model.residual_scale if role == "output" else 1
+        blocks = (order if role in model.neuron_roles else torch.arange(len(rows))).split(_block_rows(rows.shape[1]))
+        parts = ((rows.index_select(0, block), None if bias is None else bias[block]) for block in blocks)
+        self._writer.add_matrix(name, (self.rounded(name, *part, shift, scale) for part in parts))
 
     def _add_profile(self, layer: str, order: torch.Tensor, shift: torch.Tensor | None) -> None:
         writer = self._writer

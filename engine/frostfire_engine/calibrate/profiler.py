@@ -43,7 +43,7 @@ def glance(source: Source, fit: np.ndarray, check: np.ndarray, report: Report) -
     for number in range(layers):
         report("Looking the model over", number, layers)
         with source.layer(number) as (module, weights):
-            observer = Observer(source, module, weights)
+            observer = Observer(source, number, module, weights)
             fitted.states = [
                 observer.forward(calls[number], it) for calls, it in zip(fitted.calls, fitted.states, strict=True)
             ]
@@ -66,18 +66,20 @@ def profile(source: Source, fit: np.ndarray, check: np.ndarray, journal: Journal
         checked = _Texts.entering(source, check)
         _forward(source, fitted, checked, journal, lambda number: report(STAGE, number, steps))
         journal["head"] = _turn(source, fitted, checked, check, journal, lambda *_: report(STAGE, layers, steps))
+    else:
+        _fill_lent_caches(source, fitted, journal)
     for number in reversed(range(layers)):
         if f"layer-{number}" not in journal:
             inputs, gradients = (
                 _tensors(journal[it], source) for it in (f"inputs-{number}", f"gradients-{number + 1}")
             )
             with source.layer(number) as (module, weights):
-                observer = Observer(source, module, weights)
+                observer = Observer(source, number, module, weights)
                 for batch, calls in enumerate(fitted.calls):
                     report(STAGE, steps - BACKWARD_STEPS * (number + 1), steps)
                     gradients[batch] = observer.backward(calls[number], inputs[batch], gradients[batch])
                 found = observer.statistics(fit.size)
-                found |= profile_sparsity(source.architecture, weights, observer, found)
+                found |= profile_sparsity(source.architecture.at(number), weights, observer, found)
                 del observer
             journal[f"gradients-{number}"] = _arrays(gradients)
             journal[f"layer-{number}"] = _of_layer(number, found)
@@ -97,7 +99,8 @@ def _forward(
     source: Source, fitted: _Texts, checked: _Texts, journal: Journal, heartbeat: Callable[[int], None]
 ) -> None:
     layers = source.architecture.layers
-    start = next((number for number in range(layers, 0, -1) if f"checked-{number}" in journal), 0)
+    latest = min(_lenders(source), default=layers)  # to start from, since lent caches are not in the journal
+    start = next((number for number in range(latest, 0, -1) if f"checked-{number}" in journal), 0)
     if start:
         fitted.states, checked.states = (_tensors(journal[f"{it}-{start}"], source) for it in ("inputs", "checked"))
     else:
@@ -110,7 +113,20 @@ def _forward(
                     texts.states[batch] = calls[number](texts.states[batch])
         journal[f"inputs-{number + 1}"] = _arrays(fitted.states)
         journal[f"checked-{number + 1}"] = _arrays(checked.states)
-        journal.drop(f"checked-{number}")
+        if number != latest:
+            journal.drop(f"checked-{number}")
+
+
+def _lenders(source: Source) -> set[int]:
+    return {it.cache_of for it in source.architecture.differences if it.cache_of is not None}
+
+
+def _fill_lent_caches(source: Source, fitted: _Texts, journal: Journal) -> None:
+    for number in _lenders(source):
+        if f"inputs-{number}" in journal:
+            with source.layer(number):
+                for calls, inputs in zip(fitted.calls, _tensors(journal[f"inputs-{number}"], source), strict=True):
+                    calls[number](inputs)
 
 
 def _turn(
@@ -147,7 +163,8 @@ def _logits(source: Source, normed: torch.Tensor, report: Report) -> Iterator[tu
         raise UserError("The model's weights give results that are not numbers: download or copy the model again.")
     for inputs in normed.split(max(1, LOGITS_AT_ONCE // model.vocabulary)):
         report(STAGE, 0, 0)
-        yield inputs, torch.cat([inputs @ block.T for _, block in source.head_blocks()], -1).mul_(model.logit_scale)
+        logits = torch.cat([inputs @ block.T for _, block in source.head_blocks()], -1).mul_(model.logit_scale)
+        yield inputs, logits.div_(model.logit_cap).tanh_().mul_(model.logit_cap) if model.logit_cap else logits
 
 
 def _expectations(source: Source, ids: np.ndarray, states: list[torch.Tensor], report: Report) -> Arrays:
@@ -160,7 +177,7 @@ def _head_gradient(
     source: Source, state: torch.Tensor, tally: Tally, random: torch.Generator, report: Report
 ) -> torch.Tensor:
     """A random gradient at the last layer's output, whose covariance is the Fisher information of the predictions."""
-    scale = source.architecture.logit_scale
+    scale, cap = source.architecture.logit_scale, source.architecture.logit_cap
     with torch.enable_grad():
         normed = source.final_norm(state.requires_grad_())
     parts = []
@@ -169,8 +186,12 @@ def _head_gradient(
         signs = torch.randint(2, chances.shape, generator=random, dtype=torch.int8).to(source.place) * 2 - 1
         pushes = chances.sqrt().mul_(signs)
         pushes -= chances * pushes.sum(-1, keepdim=True)
+        stakes = chances * (1 - chances) * scale**2
+        if cap:
+            slopes = 1 - (logits / cap).square()
+            pushes, stakes = pushes * slopes, stakes * slopes.square()
         parts.append(torch.zeros_like(inputs))
         for number, (rows, block) in enumerate(source.head_blocks()):
             parts[-1] += pushes[:, rows] @ block * scale
-            tally.add(number, inputs, chances[:, rows] * (1 - chances[:, rows]) * scale**2)
+            tally.add(number, inputs, stakes[:, rows])
     return torch.autograd.grad(normed, state, torch.cat(parts).view_as(normed))[0]

@@ -10,6 +10,8 @@ import torch
 from accelerate import init_empty_weights
 from transformers import AutoModel
 
+from frostfire_engine.calibrate.roles import Weights, by_role
+from frostfire_engine.calibrate.turning import rope_fields
 from frostfire_engine.checkpoints.folder import damaged, fingerprint
 from frostfire_engine.checkpoints.pretrained import explained, load_config
 from frostfire_engine.checkpoints.tensors import Tensors
@@ -17,98 +19,140 @@ from frostfire_engine.families.architecture import Architecture
 from frostfire_engine.families.step import FAMILIES
 
 VOCABULARY_BLOCK = 4096
-EMBEDDING = "embed_tokens.weight"
+EXTRAS = "embed_tokens_per_layer.weight"
+TOKEN_HEAD_NORMS = {"token_norm": "pre_fc_norm_embedding", "hidden_norm": "pre_fc_norm_hidden", "guess_norm": "norm"}
 
-Weights = dict[str, torch.Tensor]  # by role; gate, up and down are all [experts, neurons, hidden]
 LayerCall = Callable[[torch.Tensor], torch.Tensor]
+Blocks = Iterator[tuple[slice, torch.Tensor]]
 
 
 class Source:
     def __init__(self, folder: Path, place: str = "cpu") -> None:
         config, self.mark = load_config(folder), fingerprint(folder)
         self.place, self.family = torch.device(place), FAMILIES[config.model_type]
-        self._tensors = Tensors(folder)
+        self._tensors, trunk = Tensors(folder), self.family.trunk
         with explained(folder, "config"):
             fields = self.family.describe(config)
-            layers, norm = len(fields["windows"]), self.family.parameters["attention_norm"]
-            # Refuses a config of a million layers before building it.
-            self._tensors.read(f"layers.{layers - 1}.{norm}", (fields["hidden"],))
-            if f"layers.{layers}.{norm}" in self._tensors:
-                raise damaged(folder, "holds more layers than config.json says")
+            self._count_layers(folder, Architecture(config.model_type, **fields))
             with init_empty_weights():
                 whole = AutoModel.from_config(config, dtype=torch.float32, trust_remote_code=False).eval()
-        self._skeleton = whole.get_submodule(self.family.body)
-        self.positions: torch.Tensor | None = None
-        if self.family.positions:
-            name, first = self.family.positions
-            self.positions = self._fill(self._skeleton.get_submodule(name), f"{name}.").weight[first:]
-        else:
-            rope = self._skeleton.rotary_emb.to(self.place)
-            fields |= {"rope_frequencies": tuple(rope.inv_freq.tolist()), "rope_scale": float(rope.attention_scaling)}
-        self.architecture = Architecture(family=config.model_type, **fields)
-        self._head = (
-            EMBEDDING if config.tie_word_embeddings and "lm_head.weight" not in self._tensors else "lm_head.weight"
-        )
-        self.final_norm = self._fill(self._skeleton.get_submodule(self.family.final_norm), f"{self.family.final_norm}.")
+            self._skeleton: Any = whole.get_submodule(trunk.body)
+            if "rope_frequencies" not in fields:
+                fields |= rope_fields(config, self._skeleton.rotary_emb.to(self.place), fields.get("differences", ()))
+        fields["token_head"] = fields.get("gated_attention", False) and "mtp.fc.weight" in self._tensors
+        self.architecture = Architecture(config.model_type, **fields)
+        self._layers, self._embedding = self._skeleton.get_submodule(trunk.layers), f"{trunk.embedding}.weight"
+        tied = config.tie_word_embeddings and "lm_head.weight" not in self._tensors
+        self._head = self._embedding if tied else "lm_head.weight"
+        self.positions = self._filled(trunk.positions[0]).weight[trunk.positions[1] :] if trunk.positions else None
+        self._embedding_norm = self._filled(trunk.embedding_norm) if trunk.embedding_norm else torch.nn.Identity()
+        for name in ("per_layer_model_projection", "per_layer_projection_norm") if fields.get("extra_inputs") else ():
+            self._filled(name)
+        self.final_norm = self._filled(trunk.final_norm)
+        self.final_gain = self.final_norm.weight + self.family.norm_offset
 
-    def embedding_blocks(self) -> Iterator[tuple[slice, torch.Tensor]]:
-        return self._vocabulary_blocks(EMBEDDING)
+    def embeddings(self) -> Iterator[torch.Tensor]:
+        """In blocks of tokens, and before the model's scale."""
+        return (self._embedding_norm(block) for _, block in self._blocks(self._embedding))
 
-    def head_blocks(self) -> Iterator[tuple[slice, torch.Tensor]]:
-        return self._vocabulary_blocks(self._head)
+    def extra_inputs(self) -> Iterator[torch.Tensor]:
+        """All layers' side by side. The model works them out of the embedding, so they depend on the token alone."""
+        for embedded, (_, extras) in zip(self.embeddings(), self._blocks(EXTRAS), strict=True):
+            scaled = embedded * self.architecture.embedding_scale
+            yield self._skeleton.project_per_layer_inputs(scaled, self._by_layer(extras)).flatten(1)
+
+    def head_blocks(self) -> Blocks:
+        return self._blocks(self._head)
 
     def enter(self, ids: torch.Tensor) -> tuple[torch.Tensor, list[LayerCall]]:
         """The first layer's input for ids [texts, tokens], and each layer as a call with its mask and positions."""
-        ids = ids.to(self.place)
-        embedded = torch.zeros(*ids.shape, self.architecture.hidden, device=self.place)
-        for rows, block in self.embedding_blocks():
-            inside = (ids >= rows.start) & (ids < rows.stop)
-            embedded[inside] = block[ids[inside] - rows.start]
-        inputs, calls = [], []
+        model, ids, inputs, calls = self.architecture, ids.to(self.place), [], []
+        scale = 1 if self.family.trunk.scales_embedding else model.embedding_scale
+        extras = {"per_layer_inputs": self._by_layer(self._look_up(EXTRAS, ids))} if model.extra_inputs else {}
 
-        def record(layer: torch.nn.Module, hidden: torch.Tensor, **arguments: Any) -> torch.Tensor:
+        def record(layer: torch.nn.Module, hidden: torch.Tensor, *others: Any, **named: Any) -> torch.Tensor:
             inputs.append(hidden)
-            calls.append(partial(layer, **arguments))
-            return hidden
+            calls.append(partial(_call, layer, others, named))
+            return inputs[0]
 
-        for layer in self._skeleton.layers:
+        for layer in self._layers:
             layer.forward = partial(record, layer)
-        self._skeleton(inputs_embeds=embedded, use_cache=False)
-        for layer in self._skeleton.layers:
+        self._skeleton(inputs_embeds=self._look_up(self._embedding, ids) * scale, use_cache=False, **extras)
+        for layer in self._layers:
             del layer.forward
         return inputs[0], list(calls)
 
     @contextmanager
     def layer(self, number: int) -> Iterator[tuple[torch.nn.Module, Weights]]:
-        module = self._fill(self._skeleton.layers[number], f"layers.{number}.")
-        weights = self._by_role(dict(module.named_parameters()))
+        with self._holding(number, f"{self.family.trunk.layers}.{number}.") as held:
+            yield held
+
+    @contextmanager
+    def token_head(self) -> Iterator[Weights]:
+        """Its layer has the shape of those with attention, and transformers has no module for the rest."""
+        model = self.architecture
+        alike = next(number for number in range(model.layers) if not model.at(number).recurrence)
+        with self._holding(alike, "mtp.layers.0.") as (_, weights):
+            weights["join"] = self._read("mtp.fc.weight", (model.hidden, 2 * model.hidden))
+            for role, name in TOKEN_HEAD_NORMS.items():
+                weights[role] = self._read(f"mtp.{name}.weight", (model.hidden,)) + self.family.norm_offset
+            yield weights
+
+    @contextmanager
+    def _holding(self, number: int, prefix: str) -> Iterator[tuple[torch.nn.Module, Weights]]:
+        module = self._fill(self._layers[number], prefix)
+        weights = by_role(self.family, self.architecture.at(number), module.state_dict())
         try:
             yield module, weights
         finally:
             weights.clear()
             module.to("meta")
 
+    def _count_layers(self, folder: Path, model: Architecture) -> None:
+        """Refuses a config of a million layers before it is built."""
+        norms = self.family.layout(model).parameters["attention_norm"].split()
+        last, next_one = (
+            [name for norm in norms if (name := f"{self.family.trunk.layers}.{number}.{norm}") in self._tensors]
+            for number in (model.layers - 1, model.layers)
+        )
+        if next_one or not last:
+            raise damaged(folder, f"holds {'more' if next_one else 'fewer'} layers than config.json says")
+        self._read(last[0], (model.hidden,))
+
+    def _filled(self, name: str) -> Any:
+        return self._fill(self._skeleton.get_submodule(name), f"{name}.")
+
     def _fill(self, module: Any, prefix: str) -> Any:
         module.requires_grad_(False)
-        shapes = {name: tuple(parameter.shape) for name, parameter in module.named_parameters()}
-        values = {name: self._tensors.read(prefix + name, shape).to(self.place) for name, shape in shapes.items()}
+        values = {name: self._read(prefix + name, tuple(it.shape)) for name, it in module.state_dict().items()}
         module.load_state_dict(values, assign=True)
         return module
 
-    def _by_role(self, parameters: Weights) -> Weights:
-        weights, model = {}, self.architecture
-        for role, name in self.family.parameters.items():
-            weights[role] = parameters[name]
-            if (bias := name.removesuffix("weight") + "bias") in parameters:
-                weights[f"{role}_bias"] = parameters[bias]
-        if "gate_up" in weights:
-            weights["gate"], weights["up"] = weights.pop("gate_up").chunk(2, 1)
-        weights["down"] = weights["down"].mT
-        shape = (model.experts, model.neurons, model.hidden)
-        return weights | {role: weights[role].view(shape) for role in model.neuron_roles}
+    def _read(self, name: str, shape: tuple[int, ...], rows: slice = slice(None)) -> torch.Tensor:
+        return self._tensors.read(name, shape, rows).to(self.place)
 
-    def _vocabulary_blocks(self, name: str) -> Iterator[tuple[slice, torch.Tensor]]:
+    def _by_layer(self, extras: torch.Tensor) -> torch.Tensor:
+        size = self.architecture.extra_inputs
+        return extras.unflatten(-1, (-1, size)) * size**0.5
+
+    def _look_up(self, table: str, ids: torch.Tensor) -> torch.Tensor:
+        found = torch.zeros(*ids.shape, self._width(table), device=self.place)
+        for rows, block in self._blocks(table):
+            inside = (ids >= rows.start) & (ids < rows.stop)
+            found[inside] = block[ids[inside] - rows.start]
+        return found
+
+    def _width(self, table: str) -> int:
         model = self.architecture
-        for start in range(0, model.vocabulary, VOCABULARY_BLOCK):
-            rows = slice(start, min(start + VOCABULARY_BLOCK, model.vocabulary))
-            yield rows, self._tensors.read(name, (model.vocabulary, model.hidden), rows).to(self.place)
+        return model.layers * model.extra_inputs if table == EXTRAS else model.hidden
+
+    def _blocks(self, table: str) -> Blocks:
+        vocabulary = self.architecture.vocabulary
+        for start in range(0, vocabulary, VOCABULARY_BLOCK):
+            rows = slice(start, min(start + VOCABULARY_BLOCK, vocabulary))
+            yield rows, self._read(table, (vocabulary, self._width(table)), rows)
+
+
+def _call(layer: torch.nn.Module, others: tuple[Any, ...], named: dict[str, Any], hidden: torch.Tensor) -> torch.Tensor:
+    outputs = layer(hidden, *others, **named)
+    return outputs[0] if isinstance(outputs, tuple) else outputs

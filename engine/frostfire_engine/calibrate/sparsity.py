@@ -1,16 +1,18 @@
 """For one layer: what each predictor would read and lose, at every hot share and threshold."""
 
+from functools import partial
+
 import numpy as np
 import torch
 
 from frostfire_engine.calibrate import networks
 from frostfire_engine.calibrate.journal import Arrays
 from frostfire_engine.calibrate.observer import Observer, Seen
-from frostfire_engine.calibrate.source import Weights
+from frostfire_engine.calibrate.roles import Weights
 from frostfire_engine.calibrate.statistics import rank
 from frostfire_engine.calibrate.tally import as_array
 from frostfire_engine.families.architecture import Architecture
-from frostfire_engine.kernels.reference.device import ACTIVATIONS
+from frostfire_engine.kernels.reference.activations import ACTIVATIONS, up_factor
 from frostfire_engine.kernels.reference.rotation import rotate
 from frostfire_engine.plan.profile import SKETCH_MARGIN, hot_steps
 from frostfire_engine.store.quantize import sketch_rows
@@ -36,9 +38,9 @@ def profile_sparsity(model: Architecture, weights: Weights, observer: Observer, 
 
 
 def _train(model: Architecture, weights: Weights, inputs: torch.Tensor) -> networks.Network | None:
-    if model.activation != "relu" or model.experts > 1:
+    if model.activation not in ("relu", "relu2") or model.experts > 1:
         return None
-    rows, bias = weights["gate"][0], weights.get("gate_bias")
+    rows, bias = weights["gate"][0], weights["gate_bias"][0] if "gate_bias" in weights else None
     return networks.train(inputs, torch.nn.functional.linear(inputs, rows, bias) > 0, rows, bias)
 
 
@@ -87,10 +89,11 @@ class _Tables:
         tokens, slots = torch.where(self._sample.choices == expert)
         inputs, shares = self._sample.inputs[tokens], self._sample.shares[tokens, slots, None]
         activation, worth = ACTIVATIONS[self._model.activation], self._worth[expert, block]
+        up = partial(up_factor, self._model.activation)
 
         def outputs(role: str, vectors: torch.Tensor) -> torch.Tensor:
             bias = self._weights.get(f"{role}_bias")
-            return vectors @ self._weights[role][expert, block].T + (0 if bias is None else bias[block])
+            return vectors @ self._weights[role][expert, block].T + (0 if bias is None else bias[expert, block])
 
         def sketched(role: str) -> torch.Tensor:
             levels, scales = sketch_rows(
@@ -100,9 +103,9 @@ class _Tables:
 
         active = activation(outputs("gate", inputs)).abs_() * shares
         scores = {"up": active * self._gate_worth[expert, block]}
-        scores["down"] = active * outputs("up", inputs).abs_() * worth if self._model.gated else scores["up"]
+        scores["down"] = active * up(outputs("up", inputs)).abs_() * worth if self._model.gated else scores["up"]
         if self._model.experts == 1:
-            guess = activation(sketched("gate")) * (sketched("up") if self._model.gated else 1)
+            guess = activation(sketched("gate")) * (up(sketched("up")) if self._model.gated else 1)
             scores["sketch"] = guess.abs_() * (worth / SKETCH_MARGIN)
         if self._guessed is not None:
             scores["network"] = torch.where(self._guessed[:, block], torch.inf, 0)

@@ -2,26 +2,37 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from frostfire_engine.families.architecture import Architecture, Buffers
-from frostfire_engine.kernels.operations import Cache, Operation
+from frostfire_engine.families.architecture import Architecture
+from frostfire_engine.families.buffers import Buffers
+from frostfire_engine.kernels.operations import Memory, Operation
 from frostfire_engine.store.rows import Matrix
 from frostfire_engine.store.store import Store
+
+Rows = slice | np.ndarray
 
 
 @dataclass(frozen=True)
 class Layer:
     number: int
     store: Store
-    buffers: Buffers
-    cache: Cache
+    memory: Memory
+
+    @property
+    def whole(self) -> Architecture:
+        return self.store.architecture
 
     @property
     def model(self) -> Architecture:
-        return self.store.architecture
+        return self.whole.at(self.number)
+
+    @cached_property
+    def buffers(self) -> Buffers:
+        return Buffers(self.whole, self.number)
 
     def matrix(self, role: str) -> Matrix:
         return self.store.matrix(f"{self.number}.{role}")
@@ -34,13 +45,34 @@ class Layer:
 
 
 @dataclass(frozen=True)
+class Layout:
+    """Where transformers' decoder layer keeps things. A weight's bias is found beside it."""
+
+    parameters: Mapping[str, str]  # by role: its name, or the names that it goes by, with spaces between
+    neuron_module: str  # the module that computes the neurons
+    bypassed: tuple[str, ...] = ()  # modules after that one which finish its work
+    fused: Mapping[str, Mapping[str, Rows]] = field(default_factory=dict)  # of a role that holds several, their rows
+
+
+@dataclass(frozen=True)
+class Trunk:
+    """Where transformers' model keeps what is around the layers."""
+
+    body: str = ""  # the module that holds the rest
+    layers: str = "layers"
+    embedding: str = "embed_tokens"
+    final_norm: str = "norm"
+    embedding_norm: str | None = None
+    scales_embedding: bool = True  # False: it expects given embeddings to be scaled already
+    positions: tuple[str, int] | None = None  # a table of learned positions, and the row of the first
+
+
+@dataclass(frozen=True)
 class Family:
     describe: Callable[[Any], dict[str, Any]]  # from transformers' config to Architecture's fields
     layer: Callable[[Layer], Iterator[Operation]]
-    parameters: Mapping[str, str]  # by role: the name within transformers' decoder layer
-    neuron_module: str  # the module there that computes the neurons
-    renames: Mapping[str, str] = field(default_factory=dict)  # from checkpoints' names to transformers' own
-    bypassed: tuple[str, ...] = ()  # modules after `neuron_module` that finish its work
-    body: str = ""  # the module of transformers' model that holds the layers
-    final_norm: str = "norm"
-    positions: tuple[str, int] | None = None  # a table of learned positions there, and the row of the first
+    layout: Callable[[Architecture], Layout]  # given one layer's numbers
+    trunk: Trunk = Trunk()
+    norm_offset: float = 0.0  # what the model adds to its norms' weights
+    adjust: Callable[[dict[str, Any]], dict[str, Any]] = lambda weights: {}  # tensors by role that need recasting
+    objection: Callable[[dict[str, Any]], str | None] = lambda config: None  # as in support.py

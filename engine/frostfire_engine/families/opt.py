@@ -3,7 +3,7 @@
 from typing import Any
 
 from frostfire_engine.families import llama
-from frostfire_engine.families.family import Family
+from frostfire_engine.families.family import Family, Layout, Trunk
 
 PARAMETERS = {
     "attention_norm": "self_attn_layer_norm.weight",
@@ -30,8 +30,8 @@ def describe(config: Any) -> dict[str, Any]:
         "max_context": config.max_position_embeddings,
         "epsilon": 1e-5,
         "attention_scale": head_size**-0.5,
-        "rope_frequencies": (0.0,) * (head_size // 2),  # nothing turns
-        "activation": config.activation_function,
+        "rope_frequencies": (),
+        "activation": llama.ACTIVATIONS[config.activation_function],
         "gated": False,
         "centred_norms": True,
         "learned_positions": True,
@@ -46,14 +46,6 @@ def objection(config: dict[str, Any]) -> str | None:
     return None if config.get("layer_norm_elementwise_affine", True) else "norms without weights"
 
 
-FAMILY = Family(
-    describe,
-    llama.decoder_layer,
-    PARAMETERS,
-    "fc1",
-    renames={"decoder.": ""},
-    bypassed=("activation_fn", "fc2"),
-    body="decoder",
-    final_norm="final_layer_norm",
-    positions=("embed_positions", 2),
-)
+TRUNK = Trunk(body="decoder", final_norm="final_layer_norm", positions=("embed_positions", 2))
+LAYOUT = Layout(PARAMETERS, "fc1", bypassed=("activation_fn", "fc2"))
+FAMILY = Family(describe, llama.decoder_layer, lambda _: LAYOUT, TRUNK, objection=objection)

@@ -2,17 +2,18 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from frostfire_engine.families.architecture import ATTENTION_ROLES, Architecture
+from frostfire_engine.families.architecture import Architecture
 from frostfire_engine.kernels.cuda.footprint import ALIGNMENT
-from frostfire_engine.kernels.operations import DECODE_TOKENS, Cache
+from frostfire_engine.kernels.operations import DECODE_TOKENS, State
 from frostfire_engine.plan.placement import LayerNeeds
 from frostfire_engine.plan.profile import LayerProfile, Predictor
 from frostfire_engine.plan.solver import Choices
 from frostfire_engine.plan.speeds import Speeds, at_width
-from frostfire_engine.store.rows import SKETCH_BITS, padded
+from frostfire_engine.store.rows import SKETCH_BITS, padded, row_bytes
 
 TYPICAL_POSITION = 300  # tokens in the KV cache, for which speeds are predicted
 PREDICTOR_PADDING = 12 * ALIGNMENT
@@ -47,8 +48,11 @@ class Costs:
     speeds: Speeds
 
     def row_bytes(self, name: str) -> float:
-        width = self.model.heads * self.model.head_size if name.endswith("output") else self.model.hidden
-        return padded(width) * self.bits[name] / 8 + 8
+        return row_bytes(self._shapes[name][1], self.bits[name])
+
+    @cached_property
+    def _shapes(self) -> dict[str, tuple[int, int]]:
+        return self.model.matrix_shapes()
 
     def head_seconds(self, on_card: bool) -> float:
         card, size = self.speeds.card, self.model.vocabulary * self.row_bytes("head")
@@ -108,28 +112,30 @@ class Costs:
         self, number: int, profile: LayerProfile, predictor: Predictor | None
     ) -> tuple[np.ndarray | int, np.ndarray | int]:
         """Of its rows, and of its buffers on a card."""
-        cold, width = (profile.hot[-1] - profile.hot[:, None]).astype(np.int64), padded(self.model.hidden)
+        cold, width = (profile.hot[-1] - profile.hot[:, None]).astype(np.int64), self.model.hidden
         guesses = 4 * DECODE_TOKENS * cold
         if predictor == "given gate":
             return cold * self.row_bytes(f"{number}.gate"), guesses + PREDICTOR_PADDING
         if predictor == "sketch":
             inputs = len(self.model.neuron_roles) - 1
-            return inputs * cold * (width * SKETCH_BITS // 8 + 8), inputs * guesses + PREDICTOR_PADDING
+            return inputs * cold * row_bytes(width, SKETCH_BITS), inputs * guesses + PREDICTOR_PADDING
         if predictor == "network":
             rank = padded(profile.network_rank)
-            rows = profile.network_rank * (width + 8) + cold * (rank + 8)
+            rows = profile.network_rank * row_bytes(width, 8) + cold * row_bytes(rank, 8)
             return rows, guesses + 8 * (DECODE_TOKENS + 1) * rank + PREDICTOR_PADDING
         return 0, 0
 
     def _attention_seconds(self, number: int, on_card: bool) -> float:
         model, card = self.model, self.speeds.card
         positions = min(TYPICAL_POSITION, self.context, model.windows[number] or self.context)
-        cache = positions * Cache(number, model.kv_heads, model.head_size, self.context, self.kv_bits).position_bytes
-        rows = {f"{number}.{role}": model.layer_shapes()[role][0] for role in ATTENTION_ROLES}
+        memory = model.memory(number, self.context, self.kv_bits)
+        cache = 2 * memory.read_bytes if isinstance(memory, State) else positions * memory.position_bytes
+        rows = {f"{number}.{role}": count for role, (count, _) in model.at(number).fixed_shapes().items()}
         sizes = {name: count * self.row_bytes(name) for name, count in rows.items()}
         if card and on_card:
             return card.layer_seconds + (sum(sizes.values()) + cache) / card.bytes_per_second
-        wide_cache = cache * 16 / self.kv_bits  # bound by arithmetic, which is the same for both widths
+        # Attention is bound by arithmetic, which is the same for both widths.
+        wide_cache = cache if isinstance(memory, State) else cache * 16 / self.kv_bits
         return sum(size / self._matrix_rate(name) for name, size in sizes.items()) + wide_cache / self.speeds.cpu.cache
 
     def _matrix_rate(self, name: str) -> float:

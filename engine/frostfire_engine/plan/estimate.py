@@ -5,13 +5,13 @@ from typing import Literal
 
 import numpy as np
 
-from frostfire_engine.families.architecture import ATTENTION_ROLES, Architecture, Buffers
+from frostfire_engine.families.architecture import Architecture
+from frostfire_engine.families.buffers import Buffers
 from frostfire_engine.kernels.cuda import footprint
-from frostfire_engine.kernels.operations import Cache
 from frostfire_engine.plan import needs
 from frostfire_engine.plan.placement import LayerNeeds, Needs, Placement, solve
 from frostfire_engine.plan.profile import DENSE_GRANULE
-from frostfire_engine.store.rows import padded
+from frostfire_engine.store.rows import padded, row_bytes
 
 
 def uniform_bits(model: Architecture, bits: float) -> dict[str, float]:
@@ -22,29 +22,29 @@ def estimated_needs(
     model: Architecture, bits: Mapping[str, float], context: int, budget_bytes: int, kv_bits: int = 16
 ) -> Needs:
     """With every neuron as busy as the next."""
-    shapes, impact = model.matrix_shapes(), np.ones(model.experts * model.neurons, np.float32)
+    shapes = model.matrix_shapes()
 
-    def row_bytes(name: str) -> int:
-        return int(padded(shapes[name][1]) * bits[name] / 8) + 8
+    def size(name: str) -> int:
+        return int(row_bytes(shapes[name][1], bits[name]))
 
     def layer_needs(number: int) -> LayerNeeds:
-        attention = sum(shapes[name][0] * row_bytes(name) for name in (f"{number}.{it}" for it in ATTENTION_ROLES))
+        layer, memory = model.at(number), model.memory(number, context, kv_bits)
+        fixed = sum(rows * size(f"{number}.{role}") for role, (rows, _) in layer.fixed_shapes().items())
         return LayerNeeds(
-            weight_bytes=attention + (4 * model.experts * model.hidden if model.experts > 1 else 0),
-            cache_bytes=context * Cache(0, model.kv_heads, model.head_size, context, kv_bits).position_bytes,
-            neuron_bytes=sum(row_bytes(f"{number}.{role}") for role in model.neuron_roles),
-            granule=model.neurons if model.experts > 1 else DENSE_GRANULE,
-            impact=impact,
+            weight_bytes=fixed + (4 * model.experts * model.hidden if model.experts > 1 else 0),
+            cache_bytes=memory.context * memory.position_bytes if memory.layer == number else 0,
+            neuron_bytes=sum(size(f"{number}.{role}") for role in model.neuron_roles),
+            granule=layer.neurons if model.experts > 1 else DENSE_GRANULE,
+            impact=np.ones(model.experts * layer.neurons, np.float32),
         )
 
-    layers = tuple(map(layer_needs, range(model.layers)))
-    neuron_bytes = max(layer.neuron_bytes for layer in layers)
-    capacity = needs.capacity_for(budget_bytes)
-    buffers = sum(footprint.storage_bytes(buffer, capacity) for buffer in vars(Buffers(model)).values())
-    scratch = footprint.neuron_scratch(padded(model.hidden), model.neurons, model.experts_per_token, capacity)
-    slot = needs.slot_bytes(layers[0].granule * neuron_bytes, len(impact) * neuron_bytes, budget_bytes)
-    head = model.vocabulary * row_bytes("head")
-    return Needs(buffers + sum(scratch.values()), footprint.RING_SLOTS * slot, head, layers)
+    layers, capacity = tuple(map(layer_needs, range(model.layers))), needs.capacity_for(budget_bytes)
+    neuron_bytes, neurons = max(it.neuron_bytes for it in layers), max(len(it.impact) for it in layers)
+    buffers = {it for number in range(model.layers) for it in vars(Buffers(model, number)).values() if it.width}
+    scratch = footprint.neuron_scratch(padded(model.hidden), neurons // model.experts, model.experts_per_token, capacity)
+    working = sum(footprint.storage_bytes(buffer, capacity) for buffer in buffers) + sum(scratch.values())
+    slot = needs.slot_bytes(layers[0].granule * neuron_bytes, neurons * neuron_bytes, budget_bytes)
+    return Needs(working, footprint.RING_SLOTS * slot, model.vocabulary * size("head"), layers)
 
 
 def left_to_cpu(wanted: Needs, placement: Placement, routed_share: float) -> tuple[int, int]:

@@ -16,10 +16,6 @@ LONG_PASS_BUDGET = 4 << 30  # from here on, a pass of 512 tokens halves the stre
 NEURON_PADDING = 10 * ALIGNMENT  # each array of a share of neurons is aligned
 
 
-def neurons_of(layer: Sequence[ops.Operation]) -> ops.Neurons:
-    return next(operation for operation in layer if isinstance(operation, ops.Neurons))
-
-
 def cold_buffer(block: ops.Neurons) -> ops.Buffer:
     return ops.Buffer("cold", block.target.width)
 
@@ -45,7 +41,7 @@ def slot_bytes(granule_bytes: int, block_bytes: int, budget_bytes: int) -> int:
 
 def room_for(step: ops.Step, budget_bytes: int) -> Room:
     capacity = capacity_for(budget_bytes)
-    blocks = [neurons_of(layer) for layer in step.layers]
+    blocks = [ops.main_block(layer) for layer in step.layers]
     smallest = max(granule(block) * neuron_bytes(block) for block in blocks)
     useful = max(block.gate.rows * neuron_bytes(block) for block in blocks)
     scratch = max(footprint.scratch_bytes(operation, capacity) for operation in _operations(step))
@@ -54,14 +50,14 @@ def room_for(step: ops.Step, budget_bytes: int) -> Room:
 
 def needs_of(step: ops.Step, impacts: Sequence[np.ndarray], room: Room) -> Needs:
     used = {item for operation in _operations(step) for item in set().union(*ops.accesses(operation))}
-    buffers = {item for item in used if isinstance(item, ops.Buffer)} | {cold_buffer(neurons_of(step.layers[0]))}
+    buffers = {item for item in used if isinstance(item, ops.Buffer)} | {cold_buffer(ops.main_block(step.layers[0]))}
     working = sum(aligned(footprint.storage_bytes(buffer, room.capacity)) for buffer in buffers)
     layers = []
-    for layer, cache, impact in zip(step.layers, step.caches, impacts, strict=True):
-        block = neurons_of(layer)
+    for layer, impact in zip(step.layers, impacts, strict=True):
+        block = ops.main_block(layer)
         weights = sum(footprint.weight_bytes(operation) for operation in layer if operation is not block)
         weights += aligned(4 * block.experts) if block.routing else 0  # the expert cache's labels
-        cache_bytes = aligned(footprint.storage_bytes(cache, room.capacity))
+        cache_bytes = sum(aligned(footprint.storage_bytes(it, room.capacity)) for it in ops.memories(layer))
         layers.append(LayerNeeds(weights + NEURON_PADDING, cache_bytes, neuron_bytes(block), granule(block), impact))
     return Needs(
         working_bytes=working + room.scratch_bytes + 2 * ALIGNMENT,  # with the ledger's trip and counters

@@ -40,8 +40,8 @@ def fastest(costs: Costs, needs: Needs, profiles: Sequence[LayerProfile], budget
 
 def whole_layers(costs: Costs, needs: Needs, budget_bytes: int) -> Plan:
     """The split that other programs use, for comparison."""
-    placement, profile = solve(needs, budget_bytes, "layers"), unprofiled(costs.model)
-    ways = [costs.ways(number, wanted, profile, exact=True) for number, wanted in enumerate(needs.layers)]
+    placement, layers = solve(needs, budget_bytes, "layers"), enumerate(needs.layers)
+    ways = [costs.ways(number, wanted, unprofiled(costs.model.at(number)), exact=True) for number, wanted in layers]
     return _plan(costs, needs, placement, ways, _places_of(placement, ways))
 
 

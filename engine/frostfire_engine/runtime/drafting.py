@@ -6,9 +6,11 @@ from the measured cost of longer passes and from how often such guesses have bee
 
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from statistics import median_low
+from typing import Protocol
 
 from frostfire_engine.runtime.model import Model
 from frostfire_engine.runtime.prefixes import shared_length
@@ -21,6 +23,30 @@ TIMINGS = 9  # passes in a median
 FORGET_AFTER = 24  # plain passes in a row
 MARGIN = 1.03
 TRIAL_SHARE = 0.01  # of the time, spent on trying a draft model that has been losing
+
+
+class Guesser(Protocol):
+    def guesses(self, text: Sequence[int]) -> Iterator[tuple[int, bool]]:
+        """The tokens that would follow, each with whether it took the usual time."""
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class DraftModel:
+    model: Model
+
+    def guesses(self, text: Sequence[int]) -> Iterator[tuple[int, bool]]:
+        model = self.model
+        del model.tokens[model.reach(shared_length(model.tokens, text[:-1])) :]
+        unread = text[len(model.tokens) :]
+        while len(model.tokens) + len(unread) <= model.context:
+            logits = model.read(unread) if len(unread) > model.executor.decode_tokens else model.decode(unread)[-1]
+            yield (guess := int(logits.argmax())), len(unread) <= 2
+            unread = [guess]
+
+    def close(self) -> None:
+        self.model.close()
 
 
 class Lookup:
@@ -103,7 +129,7 @@ class Costs:
 class Drafter:
     """Lives as long as the model, so that what it learns carries over to the next reply."""
 
-    def __init__(self, small: Model | None = None, clock: Callable[[], float] = time.perf_counter) -> None:
+    def __init__(self, small: Guesser | None = None, clock: Callable[[], float] = time.perf_counter) -> None:
         self.small, self.clock = small, clock
         self.costs, self._small_costs = Costs(), Costs()
         self._match_rates = [HitRate(3 * length / (length + 2.5)) for length in range(LONGEST_MATCH + 1)]
@@ -156,17 +182,12 @@ class Drafter:
             best = max(best, (expected / (self.costs(count + 1) + count * seconds_a_guess), count))
         return best
 
-    def _ask_small(self, small: Model, count: int) -> list[int]:
-        text = self._lookup.tokens
-        del small.tokens[shared_length(small.tokens, text[:-1]) :]
-        guesses: list[int] = []
-        unread = text[len(small.tokens) :]
-        while len(guesses) < count and len(text) + len(guesses) <= small.context:
-            start = self.clock()
-            logits = small.read(unread) if len(unread) > small.executor.decode_tokens else small.decode(unread)[-1]
-            guesses.append(int(logits.argmax()))
-            if len(unread) <= 2:
+    def _ask_small(self, small: Guesser, count: int) -> list[int]:
+        guesses, start = [], self.clock()
+        for guess, is_typical in islice(small.guesses(self._lookup.tokens), count):
+            guesses.append(guess)
+            if is_typical:
                 self._small_costs.observe(1, self.clock() - start)
-            unread = guesses[-1:]
+            start = self.clock()
         self._small_guesses = list(guesses)
         return guesses

@@ -1,12 +1,14 @@
 """Running a whole step: the interface that generation sees, and its plain form on one device."""
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
+from frostfire_engine.kernels.cuda.interface import Card
 from frostfire_engine.kernels.device import Device, Pass, Work
-from frostfire_engine.kernels.operations import CPU_DECODE_TOKENS, Neurons, Operation, Step
+from frostfire_engine.kernels.operations import CPU_DECODE_TOKENS, Memory, Neurons, Operation, Step, main_block
 
 SavedCache = list[list[np.ndarray]]
 # From a layer's number, its cold neurons and the store's row that they start at, to what decoding runs in their place:
@@ -30,11 +32,25 @@ class Executor(Protocol):
     @property
     def vram_bytes(self) -> int: ...
 
-    def run(self, embeddings: np.ndarray, angles: np.ndarray, trip: Pass, after_layer: Callable[[int], None]) -> None:
+    @property
+    def state_bytes(self) -> int:
+        """Of the recurrent layers' states."""
+
+    def run(self, embeddings: np.ndarray, lookups: np.ndarray, trip: Pass, after_layer: Callable[[int], None]) -> None:
         """Take tokens through every layer. A prompt pass calls `after_layer`, which may raise to abandon it."""
 
     def logits(self, first_row: int, tokens: int) -> np.ndarray:
         """For at most `decode_tokens` rows of the last pass."""
+
+    def hidden(self, tokens: int) -> np.ndarray:
+        """What the last pass left after the last layer."""
+
+    def logits_of(self, hidden: np.ndarray) -> np.ndarray:
+        """For rows that take the place of those."""
+
+    def save_states(self) -> SavedCache: ...
+
+    def restore_states(self, saved: SavedCache) -> None: ...
 
     def save_cache(self, length: int) -> SavedCache: ...
 
@@ -46,7 +62,36 @@ class Executor(Protocol):
     def close(self) -> None: ...
 
 
-class SingleDevice:
+class Remembering(ABC):
+    """Saves and restores a step's memories, whichever device holds each."""
+
+    _step: Step
+
+    @abstractmethod
+    def _holder(self, memory: Memory) -> Card | Device: ...
+
+    @property
+    def state_bytes(self) -> int:
+        return sum(state.position_bytes for state in self._step.states)
+
+    def save_states(self) -> SavedCache:
+        return [self._holder(state).save_cache(state, 1) for state in self._step.states]
+
+    def restore_states(self, saved: SavedCache) -> None:
+        self._restore(self._step.states, saved)
+
+    def save_cache(self, length: int) -> SavedCache:
+        return [self._holder(cache).save_cache(cache, length) for cache in self._step.caches]
+
+    def restore_cache(self, saved: SavedCache) -> None:
+        self._restore(self._step.caches, saved)
+
+    def _restore(self, memories: Sequence[Memory], saved: SavedCache) -> None:
+        for memory, entries in zip(memories, saved, strict=True):
+            self._holder(memory).restore_cache(memory, entries)
+
+
+class SingleDevice(Remembering):
     """The whole step on the CPU."""
 
     vram_bytes = 0
@@ -56,16 +101,16 @@ class SingleDevice:
         self._step, self._device = step, device
         decoding: list[Operation] = []
         for number, layer in enumerate(step.layers):
-            for operation in layer:
-                predictor, run = sparsify(number, operation, 0) if isinstance(operation, Neurons) else ([], operation)
-                decoding += [*predictor, run]
+            place = layer.index(block := main_block(layer))
+            predictor, sparse = sparsify(number, block, 0)
+            decoding += [*layer[:place], *predictor, sparse, *layer[place + 1 :]]
         self._whole: Any = device.compile(decoding)
         self._layers = [device.compile(layer) for layer in step.layers]
         self._head = device.compile(step.head)
 
-    def run(self, embeddings: np.ndarray, angles: np.ndarray, trip: Pass, after_layer: Callable[[int], None]) -> None:
+    def run(self, embeddings: np.ndarray, lookups: np.ndarray, trip: Pass, after_layer: Callable[[int], None]) -> None:
         self._device.write(self._step.hidden, embeddings)
-        self._device.write(self._step.angles, angles)
+        self._device.write(self._step.lookups, lookups)
         if not trip.prompt:
             self._device.run(self._whole, trip)
             return
@@ -77,15 +122,18 @@ class SingleDevice:
         self._device.run(self._head, Pass(tokens, first_row=first_row))
         return self._device.read(self._step.logits, tokens)
 
-    def save_cache(self, length: int) -> SavedCache:
-        return [self._device.save_cache(cache, length) for cache in self._step.caches]
+    def hidden(self, tokens: int) -> np.ndarray:
+        return self._device.read(self._step.hidden, tokens)
 
-    def restore_cache(self, saved: SavedCache) -> None:
-        for cache, entries in zip(self._step.caches, saved, strict=True):
-            self._device.restore_cache(cache, entries)
+    def logits_of(self, hidden: np.ndarray) -> np.ndarray:
+        self._device.write(self._step.hidden, hidden)
+        return self.logits(0, len(hidden))
 
     def work(self) -> tuple[Work, Work]:
         return Work(), self._device.work()
 
     def close(self) -> None:
         self._device.close()
+
+    def _holder(self, memory: Memory) -> Device:
+        return self._device

@@ -1,27 +1,41 @@
-"""A store on an executor: token ids in, logits out, with the KV cache kept track of."""
+"""A store on an executor: token ids in, logits out, with the KV cache and recurrent states kept track of."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from frostfire_engine.kernels.device import Pass
-from frostfire_engine.runtime.executor import Executor
+from frostfire_engine.runtime.executor import Executor, SavedCache
+from frostfire_engine.runtime.inputs import Inputs
+from frostfire_engine.runtime.marks import Mark, Marks
+from frostfire_engine.runtime.token_head import TokenHead
 from frostfire_engine.store.store import Store
-from frostfire_engine.store.tables import Table
+
+
+@dataclass(frozen=True, eq=False)
+class Saved:
+    """All that a model knows of a text."""
+
+    tokens: list[int]
+    cache: SavedCache
+    mark: Mark | None
+    head_cache: list[np.ndarray] | None
+
+    def reach(self, length: int) -> int:
+        return 0 if self.mark and length < self.mark.first else length
 
 
 class Model:
-    def __init__(self, store: Store, executor: Executor, context: int) -> None:
-        self.store, self.executor, self.context = store, executor, context
-        self.tokens: list[int] = []  # those in the KV cache; shorten it to go back
-        self.architecture = model = store.architecture
-        self._embedding = Table(store, "embedding", model.vocabulary, model.hidden)
-        self._frequencies = np.array(model.rope_frequencies)
-        if 2 * len(self._frequencies) != model.head_size:
-            raise store.damaged()
-        self._positions = store.array("positions") if model.learned_positions else None
-        if self._positions is not None and self._positions.shape != (model.max_context, model.hidden):
-            raise store.damaged()
+    def __init__(self, store: Store, executor: Executor, context: int, token_head: TokenHead | None = None) -> None:
+        self.store, self.executor, self.context, self.token_head = store, executor, context, token_head
+        self.tokens: list[int] = []  # those that it has read; shorten it to go back
+        self.architecture = store.architecture
+        self._inputs, self._marks = Inputs(store, context), Marks(executor)
+
+    def reach(self, length: int) -> int:
+        """How many of the first `length` tokens would not have to be read again after going back to there."""
+        return self._marks.reach(length)
 
     def decode(self, tokens: Sequence[int]) -> np.ndarray:
         """Append up to the executor's `decode_tokens`, and return the logits that follow each."""
@@ -33,10 +47,13 @@ class Model:
 
         Even one token takes the prompt path, so that a reply is the same however much of its prompt was cached.
         """
-        for start in range(0, len(tokens), self.executor.capacity):
-            chunk = tokens[start : start + self.executor.capacity]
+        size = self.executor.capacity
+        for start in range(0, len(tokens), size):
+            chunk = tokens[start : start + size]
             share = len(chunk) / self.architecture.layers
             self._advance(chunk, True, lambda layer: progress(round(start + (layer + 1) * share)))  # noqa: B023
+            if len(tokens) <= start + 2 * size:  # the last chunk but one too, for a new question about a long text
+                self._marks.keep(len(self.tokens))
         return self._logits(len(chunk) - 1, 1)[0]
 
     def score(self, tokens: Sequence[int], as_prompt: bool) -> Iterator[np.ndarray]:
@@ -50,23 +67,42 @@ class Model:
             for row in range(0, len(chunk), few):
                 yield self._logits(row, min(few, len(chunk) - row))
 
+    def save(self, length: int) -> Saved:
+        """With recurrent layers, only as far as their latest saved state."""
+        mark = self._marks.latest(length)
+        length = mark.last if mark else 0 if self.executor.state_bytes else length
+        head_cache = self.token_head.save(length) if self.token_head else None
+        return Saved(self.tokens[:length], self.executor.save_cache(length), mark, head_cache)
+
+    def restore(self, saved: Saved) -> None:
+        self.executor.restore_cache(saved.cache)
+        self.tokens[:] = saved.tokens
+        if saved.mark:
+            self._marks.start_from(saved.mark)
+        if self.token_head and saved.head_cache:
+            self.token_head.restore(saved.head_cache)
+
     def close(self) -> None:
         self.executor.close()
+        if self.token_head:
+            self.token_head.close()
 
     def _advance(self, tokens: Sequence[int], prompt: bool, after_layer: Callable[[int], None]) -> None:
-        model, position = self.architecture, len(self.tokens)
+        position = len(self.tokens)
         if position + len(tokens) > self.context:
             raise ValueError(f"{position + len(tokens)} tokens do not fit a context of {self.context}")
-        embeddings = self._embedding[np.array(tokens)] * model.embedding_scale
-        if self._positions is not None:
-            embeddings += self._positions[position : position + len(tokens)]
-        turns = np.outer(np.arange(position, position + len(tokens)), self._frequencies)
-        angles = (np.hstack([np.cos(turns), np.sin(turns)]) * model.rope_scale).astype(np.float32)
-        self.executor.run(embeddings, angles, Pass(len(tokens), position, prompt), after_layer)
+        if forgotten := self.tokens[self.reach(position) :]:
+            del self.tokens[-len(forgotten) :]
+            self.read(forgotten)
+        trip, inputs = Pass(len(tokens), position, prompt), self._inputs
+        self._marks.begin(trip)
+        self.executor.run(inputs.embeddings(tokens, position), inputs.lookups(tokens, position), trip, after_layer)
         self.tokens += tokens
+        if self.token_head:
+            self.token_head.follow(tokens, trip)
 
     def _logits(self, first_row: int, tokens: int) -> np.ndarray:
-        logits = self.executor.logits(first_row, tokens)
+        logits, cap = self.executor.logits(first_row, tokens), self.architecture.logit_cap
         if not np.isfinite(logits).all():
             raise self.store.damaged()
-        return logits
+        return np.tanh(logits / cap) * cap if cap else logits

@@ -13,9 +13,10 @@ from frostfire_engine.kernels.cpu.device import CpuDevice
 from frostfire_engine.kernels.cuda.footprint import Room
 from frostfire_engine.kernels.operations import Step
 from frostfire_engine.plan import planner
+from frostfire_engine.kernels.operations import main_block
 from frostfire_engine.plan.costs import Costs, Skip
 from frostfire_engine.plan.estimate import cpu_bytes_at
-from frostfire_engine.plan.needs import needs_of, neurons_of, room_for
+from frostfire_engine.plan.needs import needs_of, room_for
 from frostfire_engine.plan.pcs import GIB
 from frostfire_engine.plan.placement import Needs, Placement, solve
 from frostfire_engine.progress import Notify
@@ -132,7 +133,7 @@ def cpu_weight_bytes(
 
 def needs_for(store: Store, step: Step, room: Room) -> Needs:
     impacts: list[np.ndarray] = [store.array(f"{number}.impact") for number in range(len(step.layers))]
-    if any(impact.shape != (neurons_of(layer).gate.rows,) for impact, layer in zip(impacts, step.layers, strict=True)):
+    if any(impact.shape != (main_block(layer).gate.rows,) for impact, layer in zip(impacts, step.layers, strict=True)):
         raise store.damaged()
     return needs_of(step, impacts, room)
 

@@ -22,7 +22,7 @@ from frostfire_engine.plan.speeds import CardSpeeds, CpuSpeeds
 from frostfire_engine.protocol import WIDTHS
 from frostfire_engine.store.rows import SKETCH_BITS, Matrix, padded
 from frostfire_engine.store.store import Store
-from frostfire_engine.store.synthetic import small_arrays
+from frostfire_engine.store.synthetic import llama_shape, small_arrays
 
 PROBE_BYTES = 384 << 20  # more than any processor's cache
 ROUNDS = 7
@@ -52,8 +52,10 @@ class _Scenery:
 
 
 def _cut_down(model: Architecture) -> tuple[Architecture, np.ndarray]:
-    """As many of the model's layers as fill the probe's memory at 8 bits, and that memory."""
-    model = replace(model, experts=min(model.experts, 2 * model.experts_per_token), vocabulary=64)
+    """As many plain layers of the model's widths as fill the probe's memory at 8 bits, and that memory."""
+    plain = llama_shape(model.layers, model.hidden, model.neurons, model.heads, model.kv_heads, model.head_size, 64)
+    experts = {"experts": min(model.experts, 2 * model.experts_per_token), "experts_per_token": model.experts_per_token}
+    model = replace(plain, gated=model.gated, **experts)  # type: ignore[arg-type]
     sizes = [rows * padded(width) for rows, width in model.layer_shapes().values()]
     layers = min(model.layers, max(1, PROBE_BYTES // sum(sizes)))
     pattern = np.random.default_rng(0).integers(1, 256, 65521, np.uint8)

@@ -24,6 +24,7 @@ def layer_profile(
     model: Architecture, number: int, array: Callable[[str], np.ndarray | None], rank: int
 ) -> LayerProfile:
     """Raises ValueError if the arrays do not fit together."""
+    model = model.at(number)
     thresholds, met, hot = array(f"{number}.thresholds"), array(f"{number}.met"), hot_steps(model)
     if thresholds is None or met is None:
         return unprofiled(model)

@@ -24,7 +24,7 @@ from frostfire_engine.runtime.placing import open_executor
 from frostfire_engine.runtime.split.backends import STAND_IN
 from frostfire_engine.runtime.torch_card import torch_index
 from frostfire_engine.store.store import Store
-from frostfire_engine.store.synthetic import llama_shape, random_store
+from frostfire_engine.store.synthetic import llama_shape, qwen3_5_27b, random_store
 
 PROMPT_TOKENS, DECODED_TOKENS, CONTEXT = 512, 16, 1024
 SPARE_BYTES = 2 * GIB
@@ -44,7 +44,7 @@ class Shape:
 
 SHAPES = (  # 18 GiB holds all of the 8B model in 16 bits too
     Shape("8B", llama_shape(32, 4096, 14336, 32, 8, 128, 128256), (8, 12, 18), in_transformers=True),
-    Shape("27B", llama_shape(46, 4608, 36864, 32, 16, 128, 128256), (8, 12)),
+    Shape("27B", qwen3_5_27b(), (8, 12)),
 )
 EMULATED_SHAPES = (Shape("135M", llama_shape(30, 576, 1536, 9, 3, 64, 49152), (0.08, 0.12)),)
 HEADING = f"{'shape':6}{'budget':>8}  {'engine':20}{'prompt/s':>9}{'decode/s':>9}{'hot':>6}{'VRAM':>7}{'RAM':>7}"

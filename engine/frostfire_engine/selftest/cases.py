@@ -16,7 +16,7 @@ CAPACITY = 136
 EXPERTS = 6
 DECODING = (Pass(1), Pass(ops.DECODE_TOKENS))
 BOTH_PATHS = (*DECODING, Pass(70, prompt=True))
-ACTIVATION_OF_WIDTH: dict[int, ops.Activation] = {4: "swiglu", 5: "gelu", 6: "relu", 8: "silu"}
+ACTIVATION_OF_WIDTH: dict[int, ops.Activation] = {4: "silu", 5: "swiglu", 6: "relu", 8: "gelu"}
 EXACT, ROUNDED = 1e-4, 1e-2  # where both sides round, a value may fall to the other side of a step
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from frostfire_engine.families.step import build_step
 from frostfire_engine.kernels.cuda.footprint import Room
 from frostfire_engine.kernels.cuda.interface import Card
+from frostfire_engine.kernels.operations import Recurrence
 from frostfire_engine.kernels.reference.device import ReferenceDevice
 from frostfire_engine.plan.needs import room_for
 from frostfire_engine.plan.placement import Placement
@@ -18,7 +19,7 @@ from frostfire_engine.runtime.model import Model
 from frostfire_engine.runtime.split.executor import DEFAULT_CROSSOVER, SplitExecutor, open_split
 from frostfire_engine.selftest.kernels import Check, one_torch_thread, relative_error
 from frostfire_engine.store.store import Store
-from frostfire_engine.store.synthetic import llama_shape, random_store
+from frostfire_engine.store.synthetic import hybrid, llama_shape, random_store
 
 CONTEXT = 96
 BUDGET_BYTES = 8 << 20  # small enough that cold neurons are streamed in several pieces
@@ -26,16 +27,18 @@ TOLERANCE = 0.05  # every rounding to int8 turns a tiny difference into a whole 
 DENSE = llama_shape(layers=3, hidden=192, neurons=320, heads=4, kv_heads=2, head_size=32, vocabulary=200)
 # Every token takes every expert: a near tie between two would otherwise fall differently on the two sides.
 EXPERTS = replace(DENSE, family="granitemoe", neurons=80, experts=4, experts_per_token=4)
+HYBRID = hybrid(replace(DENSE, windows=(0,) * 4), Recurrence(1, 2, 32, 48, 4))
 
 
 @one_torch_thread()
 def check_models(open_card: Callable[[Room], Card], scratch: Path, threads: int | None) -> list[Check]:
     checks = []
-    for name, model, bits, kv_bits, hot in (("dense", DENSE, 8, 16, 64), ("experts", EXPERTS, 5, 8, 80)):
+    models = ("dense", DENSE, 8, 16, 64), ("experts", EXPERTS, 5, 8, 80), ("recurrent", HYBRID, 6, 16, 128)
+    for name, model, bits, kv_bits, hot in models:
         store = random_store(scratch / name, model, bits)
         step, neurons = build_step(store, CONTEXT, kv_bits), model.experts * model.neurons
-        placement = Placement(1, (0, hot, neurons), head_on_card=True, streams=True, neurons=3 * neurons)
-        room, impacts = room_for(step, BUDGET_BYTES), [np.arange(neurons)] * 3  # which favour the experts left cold
+        placement = Placement(1, (0, *[hot] * (model.layers - 2), neurons), True, True, model.layers * neurons)
+        room, impacts = room_for(step, BUDGET_BYTES), [np.arange(neurons)] * model.layers  # which favour the experts left cold
         with closing(open_split(step, placement, room, open_card, threads, impacts=impacts)) as executor:
             _swap_an_expert(store, executor)
             found = logits_by_every_route(Model(store, executor, CONTEXT))

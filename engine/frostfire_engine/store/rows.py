@@ -38,6 +38,11 @@ def padded(width: int) -> int:
     return -(-width // GROUP) * GROUP
 
 
+def row_bytes(width: int, bits: float) -> float:
+    """With a scale and a bias."""
+    return padded(width) * bits / 8 + 8
+
+
 def pack(codes: np.ndarray, bits: int) -> np.ndarray:
     """Codes [rows, width] to bytes [rows, width * bits / 8]."""
     if bits == 8:

@@ -1,12 +1,14 @@
 """Stores filled directly with random weights, to test and time the kernels without a checkpoint."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 
-from frostfire_engine.families.architecture import Architecture
+from frostfire_engine.families.architecture import INPUTS, Architecture, Difference
+from frostfire_engine.kernels.operations import Recurrence
 from frostfire_engine.plan.profile import LayerProfile, unprofiled
 from frostfire_engine.store.rows import Matrix, padded
 from frostfire_engine.store.store import Store, StoreWriter
@@ -33,6 +35,17 @@ def llama_shape(
     )
 
 
+def hybrid(model: Architecture, shape: Recurrence) -> Architecture:
+    """As in Qwen3.5: only each fourth layer has attention, which is gated and turns a quarter of each head."""
+    recurrent = Difference(tuple(number for number in range(model.layers) if number % 4 != 3), recurrence=shape)
+    frequencies = model.rope_frequencies[::4]
+    return replace(model, family="qwen3_5_text", gated_attention=True, rope_frequencies=frequencies, differences=(recurrent,))
+
+
+def qwen3_5_27b(layers: int = 64) -> Architecture:
+    return hybrid(llama_shape(layers, 5120, 17408, 24, 4, 256, 248320), Recurrence(16, 48, 128, 128, 4))
+
+
 def random_matrix(random: np.random.Generator, rows: int, width: int, bits: int, bias: bool = False) -> Matrix:
     """Turns inputs of about unit size into outputs of about unit size."""
     packed = random.integers(0, 2**64, (rows, padded(width) * bits // 64), np.uint64).view(np.uint8)
@@ -54,9 +67,14 @@ def plausible_profile(model: Architecture, seed: int) -> LayerProfile:
 
 def small_arrays(model: Architecture, random: np.random.Generator) -> dict[str, np.ndarray]:
     """All of a layer but its matrices, by role."""
-    gains = dict.fromkeys(("attention_gain", "neurons_gain", "merge_gain"), model.hidden)
-    gains |= {"output_gain": model.heads * model.head_size, "query_norm": model.head_size, "key_norm": model.head_size}
+    shapes = model.layer_shapes()
+    gains = {shared.gain: shapes[role][1] for shared in INPUTS for role in shared.roles if role in shapes}
+    gains |= dict.fromkeys(("query_norm", "key_norm"), model.head_size) if model.gated_attention else {}
     arrays = {role: random.uniform(0.3, 0.9, length).astype(np.float32) for role, length in gains.items()}
+    if shape := model.recurrence:
+        arrays["taps"] = random.standard_normal((shape.taps, shape.channels), np.float32)
+        arrays["rates"] = -random.random(shape.value_heads, np.float32)
+        arrays["answer_gain"] = np.ones(shape.value_size, np.float32)
     arrays["impact"] = np.sort(random.random(model.experts * model.neurons, np.float32) ** random.uniform(1, 2))[::-1]
     if model.experts > 1:
         router = random.standard_normal((model.experts, model.hidden), np.float32)
@@ -77,7 +95,7 @@ def random_store(folder: Path, model: Architecture, bits: int, seed: int = 0) ->
         for name, shape in model.matrix_shapes().items():
             writer.add_matrix(name, blocks(*shape))
         for layer in range(model.layers):
-            for role, array in small_arrays(model, random).items():
+            for role, array in small_arrays(model.at(layer), random).items():
                 writer.add(f"{layer}.{role}", array)
         writer.add("head_gain", np.full(model.hidden, 2, np.float32))
         for start in range(0, model.vocabulary, BLOCK_ROWS):

@@ -1,44 +1,25 @@
 """Each family, from a random checkpoint through calibration to logits, against transformers in float32."""
 
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
-from frostfire_engine.families.step import FAMILIES
+from frostfire_engine.families.step import FAMILIES, build_step
 from frostfire_engine.families.support import objection
 from frostfire_engine.kernels.cpu.device import CpuDevice
 from frostfire_engine.kernels.reference.device import ReferenceDevice
+from frostfire_engine.kernels.operations import main_block
+from frostfire_engine.plan.needs import granule, room_for
+from frostfire_engine.plan.placement import Placement
+from frostfire_engine.runtime.model import Model
+from frostfire_engine.runtime.split.executor import open_split
 from frostfire_engine.store.store import Store
+from tests.engine.families.variants import VARIANTS
 from tests.engine.tiny import calibrate_here, open_model, write_checkpoint
 
-LLAMA3_ROPE = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 32}
-VARIANTS = {
-    "llama": ("llama", {"tie_word_embeddings": True}),
-    "llama, biased and sharded": ("llama", {"attention_bias": True, "mlp_bias": True, "shard_size": "200KB"}),
-    "llama 3": ("llama", {"rope_parameters": {"rope_type": "llama3", "rope_theta": 500.0, **LLAMA3_ROPE}}),
-    "llama, relu": ("llama", {"hidden_act": "relu"}),
-    "mistral": ("mistral", {"sliding_window": 7, "head_dim": 32}),
-    "qwen2": ("qwen2", {"use_sliding_window": True, "sliding_window": 9, "max_window_layers": 1}),
-    "qwen3, yarn": (
-        "qwen3",
-        {"head_dim": 48, "rope_parameters": {"rope_type": "yarn", "rope_theta": 1e4, "factor": 4.0}},
-    ),
-    "opt": ("opt", {"ffn_dim": 200, "word_embed_proj_dim": 96}),
-    "granitemoe": (
-        "granitemoe",
-        {
-            "num_local_experts": 6,
-            "num_experts_per_tok": 3,
-            "intermediate_size": 72,
-            "attention_multiplier": 0.2,
-            "embedding_multiplier": 3.0,
-            "residual_multiplier": 0.6,
-            "logits_scaling": 0.7,
-        },
-    ),
-}
 IDS = np.random.default_rng(0).integers(256, size=70).tolist()
 
 
@@ -68,6 +49,23 @@ def test_logits_match_transformers(store_and_logits, device, kv_bits, as_prompt)
         assert typical_error(np.vstack(list(model.score(IDS, as_prompt))), expected) < 0.05
 
 
+@pytest.mark.parametrize("cpu_layers", [0, 1])
+def test_a_split_model_matches_transformers(store_and_logits, backend, cpu_layers):
+    """Through a streamed prompt, a short one and decoding. One layer on the CPU parts a cache from its borrower."""
+    store, expected = store_and_logits
+    step = build_step(store, 160)
+    blocks = [main_block(layer) for layer in step.layers]
+    hot = tuple(granule(block) * (number >= cpu_layers) for number, block in enumerate(blocks))
+    placement = Placement(cpu_layers, hot, not cpu_layers, True, sum(block.gate.rows for block in blocks))
+    with closing(Model(store, open_split(step, placement, room_for(step, 8 << 20), backend.open, 1), 160)) as model:
+        model.executor.crossover = 30
+        found = [model.read(IDS[:33]), model.read(IDS[33:37])]
+        model.decode([IDS[37], 1, 2])
+        del model.tokens[38:]
+        found += [model.decode(IDS[38:42]), model.decode(IDS[42:43])]
+    assert typical_error(np.vstack(found), expected[[32, 36, *range(38, 43)]]) < 0.05
+
+
 def test_decoding_goes_on_from_a_prompt_that_was_cut_back(store_and_logits):
     store, expected = store_and_logits
     with open_model(store) as model:
@@ -82,9 +80,13 @@ def test_decoding_goes_on_from_a_prompt_that_was_cut_back(store_and_logits):
         ({"model_type": "gpt2"}, "'gpt2'"),
         ({"model_type": "opt", "do_layer_norm_before": False}, "normalise after"),
         ({"model_type": "opt", "hidden_size": 1024, "word_embed_proj_dim": 512}, "projected"),
-        ({"hidden_act": "gelu"}, "'gelu'"),
+        ({"hidden_act": "mish"}, "'mish'"),
+        ({"model_type": "qwen3_moe", "mlp_only_layers": [0]}, "dense layers"),
+        ({"model_type": "qwen3_5_text", "linear_key_head_dim": 256}, "recurrent heads"),
+        ({"model_type": "gemma3_text", "use_bidirectional_attention": True}, "both ways"),
+        ({"model_type": "gpt_oss", "swiglu_limit": 9}, "activation"),
         ({"rope_scaling": {"type": "dynamic"}}, "position encoding"),
-        ({"quantization_config": {"quant_method": "gptq"}}, "already quantised"),
+        ({"quantization_config": {"quant_method": "gptq"}}, "GPTQ"),
         ({"hidden_size": 400, "num_attention_heads": 4}, "heads of size 100"),
     ],
 )

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from frostfire_engine.protocol import Sampling
-from frostfire_engine.runtime.drafting import Drafter, Lookup
+from frostfire_engine.runtime.drafting import Drafter, DraftModel, Lookup
 from frostfire_engine.runtime.native_engine import NativeEngine
 from frostfire_engine.runtime.sampling import Sampler
 from frostfire_engine.store.synthetic import llama_shape, random_store
@@ -40,7 +40,7 @@ def write(store, prompt, choose, drafting=True, each_further=0.1, small_store=No
     with open_model(store, CONTEXT) as model, open_model(small_store or store, CONTEXT) as small:
         clock.charge(model, 1, each_further)
         clock.charge(small, 0.1, 0)
-        engine = NativeEngine(model, byte_chat(), 1, Drafter(small if small_store else None, clock))
+        engine = NativeEngine(model, byte_chat(), 1, Drafter(DraftModel(small) if small_store else None, clock))
         savings = engine.generate(prompt, choose, lambda *_: None, drafting)
     return clock.now, savings.drafted_tokens
 

@@ -29,7 +29,7 @@ class Struct(ctypes.Structure):
     """Takes arrays for its pointers, and keeps them alive."""
 
     def __init__(self, **fields: Any) -> None:
-        self.kept = fields
+        self._alive = fields
         super().__init__(**{name: it.ctypes.data if isinstance(it, np.ndarray) else it for name, it in fields.items()})
 
 

@@ -107,7 +107,7 @@ class _Lowering:
             **self._buffers(op, "query", "key", "value"),
             angles=self._at(op.angles) + 4 * op.turning.start,
             trip=self._ledger.trip,
-            cache=self._cache(op.cache),
+            cache=self._cache(op.cache, touched=bool(op.key)),
             heads=heads,
             angles_width=op.angles.width,
             pairs=len(op.turning) // 2,
@@ -243,6 +243,6 @@ class _Lowering:
         parts = {part: self._areas.get(f"{field}.{part}") for part in ("packed", "scales", "bias")}
         return pack("Matrix", **parts, rows=matrix.rows, width=matrix.width, bits=matrix.bits)
 
-    def _cache(self, cache: ops.Cache) -> ctypes.Structure:
+    def _cache(self, cache: ops.Cache, touched: bool = True) -> ctypes.Structure:
         sizes = {name: getattr(cache, name) for name in ("heads", "head_size", "bits", "position_bytes")}
-        return pack("Cache", entries=self._at(cache), **sizes)
+        return pack("Cache", entries=self._at(cache) if touched else None, **sizes)

@@ -47,7 +47,7 @@ def settle(executor: SplitExecutor, step: Step, placement: Placement, path: Path
 
 def _time_layer(executor: SplitExecutor, step: Step, layer: int, tokens: int) -> float:
     embeddings = np.random.default_rng(0).standard_normal((tokens, step.hidden.width), np.float32)
-    angles = np.full((tokens, step.angles.width), 0.5**0.5, np.float32)
+    lookups = np.full((tokens, step.lookups.width), 0.5**0.5, np.float32)
     times = [time.perf_counter()]
 
     def after_layer(number: int) -> None:
@@ -57,5 +57,5 @@ def _time_layer(executor: SplitExecutor, step: Step, layer: int, tokens: int) ->
             raise CancelledError
 
     with suppress(CancelledError):
-        executor.run(embeddings, angles, Pass(tokens, prompt=True), after_layer)
+        executor.run(embeddings, lookups, Pass(tokens, prompt=True), after_layer)
     return times[-1] - times[-2]

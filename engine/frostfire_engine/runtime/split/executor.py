@@ -11,16 +11,16 @@ from frostfire_engine.kernels.cpu.device import CpuDevice
 from frostfire_engine.kernels.cuda.footprint import Room, fitted
 from frostfire_engine.kernels.cuda.interface import Card
 from frostfire_engine.kernels.device import Device, Pass, Work
-from frostfire_engine.kernels.operations import DECODE_TOKENS, Cache, Step
+from frostfire_engine.kernels.operations import DECODE_TOKENS, Buffer, Memory, Step
 from frostfire_engine.plan.placement import Placement
-from frostfire_engine.runtime.executor import SavedCache, Sparsify, skip_nothing
+from frostfire_engine.runtime.executor import Remembering, Sparsify, skip_nothing
 from frostfire_engine.runtime.split.expert_cache import ExpertCache
 from frostfire_engine.runtime.split.schedule import CardWork, CpuWork, LayerDone, Schedule, Stage, schedule
 
 DEFAULT_CROSSOVER = 64
 
 
-class SplitExecutor:
+class SplitExecutor(Remembering):
     def __init__(
         self,
         step: Step,
@@ -48,12 +48,12 @@ class SplitExecutor:
     def vram_bytes(self) -> int:
         return self._card.used_bytes
 
-    def run(self, embeddings: np.ndarray, angles: np.ndarray, trip: Pass, after_layer: Callable[[int], None]) -> None:
+    def run(self, embeddings: np.ndarray, lookups: np.ndarray, trip: Pass, after_layer: Callable[[int], None]) -> None:
         self.finish()  # the last pass may still be reading pinned memory
         if self.expert_cache:
             self.expert_cache.before_pass()
         self._cpu.write(self._step.hidden, embeddings)
-        self._cpu.write(self._step.angles, angles)
+        self._cpu.write(self._step.lookups, lookups)
         prompt = self._schedule.long_prompt if trip.tokens >= self.crossover else self._schedule.short_prompt
         stages = prompt if trip.prompt else self._schedule.decoding
         self._follow(stages, trip, after_layer)
@@ -63,22 +63,22 @@ class SplitExecutor:
 
     def logits(self, first_row: int, tokens: int) -> np.ndarray:
         self._follow(self._schedule.head, Pass(tokens, first_row=first_row), lambda _: None)
-        if not self._placement.head_on_card:
-            return self._cpu.read(self._step.logits, tokens)
-        self._card.wait()
-        return self._card.pinned(self._step.logits)[:tokens].copy()
+        return self._beside_the_head(self._step.logits, tokens)
+
+    def hidden(self, tokens: int) -> np.ndarray:
+        self._follow(self._schedule.hidden_out, Pass(tokens, prompt=True), lambda _: None)
+        return self._beside_the_head(self._step.hidden, tokens)
+
+    def logits_of(self, hidden: np.ndarray) -> np.ndarray:
+        self.finish()
+        self._cpu.write(self._step.hidden, hidden)
+        self._follow(self._schedule.hidden_in, Pass(len(hidden)), lambda _: None)
+        return self.logits(0, len(hidden))
 
     def finish(self) -> None:
         """Wait until the card has done all that it was given."""
         self._card.mark()
         self._card.wait()
-
-    def save_cache(self, length: int) -> SavedCache:
-        return [self._holder(cache).save_cache(cache, length) for cache in self._step.caches]
-
-    def restore_cache(self, saved: SavedCache) -> None:
-        for cache, entries in zip(self._step.caches, saved, strict=True):
-            self._holder(cache).restore_cache(cache, entries)
 
     def work(self) -> tuple[Work, Work]:
         return self._card.work(), self._cpu.work()
@@ -90,8 +90,14 @@ class SplitExecutor:
         self._card.close()
         self._cpu.close()
 
-    def _holder(self, cache: Cache) -> Card | Device:
-        return self._cpu if cache.layer < self._placement.cpu_layers else self._card
+    def _beside_the_head(self, buffer: Buffer, tokens: int) -> np.ndarray:
+        if not self._placement.head_on_card:
+            return self._cpu.read(buffer, tokens)
+        self._card.wait()
+        return self._card.pinned(buffer)[:tokens].copy()
+
+    def _holder(self, memory: Memory) -> Card | Device:
+        return self._cpu if memory.layer < self._placement.cpu_layers else self._card
 
     def _follow(self, stages: list[Stage], trip: Pass, after_layer: Callable[[int], None]) -> None:
         card, cpu = self._card, self._cpu

@@ -41,11 +41,13 @@ class Schedule:
     short_prompt: list[Stage]  # the CPU computes the cold neurons
     long_prompt: list[Stage]  # the card does, if it has a ring
     head: list[Stage]
+    hidden_out: list[Stage]  # from the head's side to the host
+    hidden_in: list[Stage]
     cached: list[ExpertSlots]  # the layers that have experts on both sides
 
     @property
     def stages(self) -> list[Stage]:
-        return [*self.decoding, *self.short_prompt, *self.long_prompt, *self.head]
+        return [*self.decoding, *self.short_prompt, *self.long_prompt, *self.head, *self.hidden_out, *self.hidden_in]
 
 
 @dataclass(frozen=True)
@@ -64,9 +66,11 @@ def schedule(step: ops.Step, placement: Placement, slot_bytes: int, sparsify: Sp
     cached = [layer.slots for layer in layers if layer.slots]
 
     def through_layers(prompt: bool, streamed: bool) -> list[Stage]:
-        order = _Order([step.hidden, step.angles])
+        order = _Order([step.hidden, step.lookups])
         for number, layer in enumerate(layers):
-            order.add(layer.before, layer.on_card)
+            for operation in layer.before:  # attention goes to its cache, which may be an earlier layer's
+                owner = operation.cache.layer if isinstance(operation, ops.Attend) else number
+                order.add([operation], on_card=owner >= placement.cpu_layers)
             hot = [layer.hot] if layer.hot else []
             if layer.cold and not streamed:
                 first_row = 0 if layer.slots else placement.hot[number]
@@ -87,21 +91,24 @@ def schedule(step: ops.Step, placement: Placement, slot_bytes: int, sparsify: Sp
         return order.stages
 
     head: Stage = CpuWork(operations=list(step.head))
+    hidden_out, hidden_in = list[Stage](), list[Stage]()
     if placement.head_on_card:
         head = CardWork([*step.head, Send(step.logits)], marked=True)
+        hidden_out = [CardWork([Send(step.hidden)], marked=True)]
+        hidden_in = [CpuWork(gives=[step.hidden]), CardWork([Fetch(step.hidden)])]
     short = through_layers(prompt=True, streamed=False)
     long = through_layers(prompt=True, streamed=True) if placement.streams else short
-    return Schedule(through_layers(prompt=False, streamed=False), short, long, [head], cached)
+    return Schedule(through_layers(prompt=False, streamed=False), short, long, [head], hidden_out, hidden_in, cached)
 
 
 def _split(number: int, layer: tuple[ops.Operation, ...], hot_rows: int, on_card: bool) -> _SplitLayer:
-    block = needs.neurons_of(layer)
+    block = ops.main_block(layer)
     place, rows = layer.index(block), block.gate.rows
     hot = block.part(0, hot_rows, block.target) if hot_rows else None
     cold = block.part(hot_rows, rows, needs.cold_buffer(block)) if hot_rows < rows else None
     parts = tuple(share.target for share in (hot, cold) if share)
     after = tuple(
-        replace(later, parts=parts) if isinstance(later, ops.Merge) else later for later in layer[place + 1 :]
+        replace(later, parts=parts) if isinstance(later, ops.Merge) and block.target in later.parts else later for later in layer[place + 1 :]
     )
     if not (block.routing and hot and cold):
         return _SplitLayer(on_card, layer[:place], hot, cold, after, None)

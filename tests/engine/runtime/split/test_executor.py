@@ -9,7 +9,8 @@ from frostfire_engine.families.step import build_step
 from frostfire_engine.kernels.cpu.device import CpuDevice
 from frostfire_engine.kernels.cuda.footprint import RING_SLOTS
 from frostfire_engine.kernels.device import Pass
-from frostfire_engine.plan.needs import NEURON_PADDING, granule, neuron_bytes, neurons_of, room_for
+from frostfire_engine.kernels.operations import main_block
+from frostfire_engine.plan.needs import NEURON_PADDING, granule, neuron_bytes, room_for
 from frostfire_engine.plan.placement import Placement
 from frostfire_engine.runtime.executor import SingleDevice
 from frostfire_engine.runtime.model import Model
@@ -31,7 +32,7 @@ def store(tmp_path):
 
 def split(step, backend, hot, cpu_layers=0, head_on_card=True):
     """With slots that hold one granule each, so that streaming goes round the ring."""
-    block = neurons_of(step.layers[0])
+    block = main_block(step.layers[0])
     room = replace(room_for(step, 1 << 30), slot_bytes=granule(block) * neuron_bytes(block) + NEURON_PADDING)
     placement = Placement(cpu_layers, hot, head_on_card, True, len(hot) * block.gate.rows)
     return closing(open_split(step, placement, room, backend.open, 1))
@@ -45,7 +46,7 @@ def on_cpu(store, step):
 def test_hot_plus_cold_equals_the_unsplit_block(backend, tmp_path, shape):
     """The step here is a feed-forward block alone, and its "head" the identity, so nothing is rounded after the sum."""
     step = build_step(random_store(tmp_path / "store", replace(shape, windows=(0,)), 6), CONTEXT)
-    whole = neurons_of(step.layers[0]).gate.rows
+    whole = main_block(step.layers[0]).gate.rows
     step = replace(step, layers=(step.layers[0][8:],), head=(), logits=step.hidden)
     hidden, angles = np.random.default_rng(0).standard_normal((9, 128), np.float32), np.zeros((9, 32), np.float32)
 

@@ -11,7 +11,8 @@ from frostfire_engine.kernels.cpu.device import CpuDevice
 from frostfire_engine.kernels.cuda import staging
 from frostfire_engine.kernels.cuda.plain import PlainDevice
 from frostfire_engine.kernels.device import Pass
-from frostfire_engine.plan.needs import NEURON_PADDING, neuron_bytes, neurons_of, room_for
+from frostfire_engine.kernels.operations import main_block
+from frostfire_engine.plan.needs import NEURON_PADDING, neuron_bytes, room_for
 from frostfire_engine.plan.placement import Placement
 from frostfire_engine.runtime.executor import SingleDevice
 from frostfire_engine.runtime.split import swap_policy
@@ -80,7 +81,7 @@ def split(step, open_card, slots=(3,), streams=True, **options):
     """With two experts to a slot of the ring."""
     step = replace(step, layers=tuple(tuple(map(replace, step.layers[0])) for _ in slots))
     room = replace(
-        room_for(step, 1 << 30), slot_bytes=2 * SIZE * neuron_bytes(neurons_of(step.layers[0])) + NEURON_PADDING
+        room_for(step, 1 << 30), slot_bytes=2 * SIZE * neuron_bytes(main_block(step.layers[0])) + NEURON_PADDING
     )
     placement = Placement(0, tuple(SIZE * count for count in slots), True, streams, len(slots) * SIZE * EXPERTS)
     with closing(open_split(step, placement, room, open_card, 1, **options)) as executor:
@@ -161,7 +162,7 @@ def test_a_streamed_prompt_copies_only_the_experts_that_are_not_cached(step, fak
     with split(step, cuda_backend(fake.gpus[0], tmp_path).open) as block:
         seeded = uploaded()
         block.favour((4, 6))
-        assert seeded == uploaded() == (EXPERTS - 3) * SIZE * neuron_bytes(neurons_of(step.layers[0]))
+        assert seeded == uploaded() == (EXPERTS - 3) * SIZE * neuron_bytes(main_block(step.layers[0]))
 
 
 def test_a_fault_in_a_copy_reaches_the_caller(step, fake, tmp_path):

@@ -1,0 +1,35 @@
+"""What the host looks up for a pass: the tokens' embeddings, their angles, and any extra inputs of the layers."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from frostfire_engine.store.store import Store
+from frostfire_engine.store.tables import Table
+
+
+class Inputs:
+    def __init__(self, store: Store, context: int) -> None:
+        self._model = model = store.architecture
+        self._embedding = Table(store, "embedding", model.vocabulary, model.hidden)
+        self._positions = Table(store, "positions", model.max_context, model.hidden) if model.learned_positions else None
+        extras = model.layers * model.extra_inputs
+        self._extras = Table(store, "extras", model.vocabulary, extras) if extras else None
+        long = model.long_rope_frequencies if context > model.short_context else ()
+        self._turnings = [(np.array(long or short), scale, span) for (short, scale), span in model.angle_spans.items()]
+        if any(2 * len(frequencies) != len(span) for frequencies, _, span in self._turnings):
+            raise store.damaged()
+
+    def embeddings(self, tokens: Sequence[int], position: int) -> np.ndarray:
+        rows = self._embedding[np.array(tokens)] * self._model.embedding_scale
+        return rows + self._positions[position + np.arange(len(tokens))] if self._positions else rows
+
+    def lookups(self, tokens: Sequence[int], position: int) -> np.ndarray:
+        rows = np.zeros((len(tokens), self._model.lookups), np.float32)
+        for frequencies, scale, span in self._turnings:
+            turns = np.outer(position + np.arange(len(tokens)), frequencies)
+            rows[:, span.start : span.stop] = np.hstack([np.cos(turns), np.sin(turns)]) * scale
+        if self._extras:
+            extras = self._extras[np.array(tokens)]
+            rows[:, -extras.shape[1] :] = extras
+        return rows

@@ -1,0 +1,1 @@
+from tests.engine.runtime.split.conftest import backend, fake  # noqa: F401

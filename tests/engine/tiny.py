@@ -60,7 +60,9 @@ def write_checkpoint(
     network = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(kind, **SHAPE | fields))
     for name, parameter in network.named_parameters():
         if "norm" in name or "scale" in name or ".ln_" in name:
-            parameter.data.uniform_(0.5, 1.5).sub_(FAMILIES[kind].norm_offset if kind in FAMILIES and "linear_attn" not in name else 0)
+            parameter.data.uniform_(0.5, 1.5).sub_(
+                FAMILIES[kind].norm_offset if kind in FAMILIES and "linear_attn" not in name else 0
+            )
         else:
             parameter.data.normal_(0, 0.3 if parameter.ndim == 1 else parameter.shape[-1] ** -0.5)
     for name, buffer in network.named_buffers():

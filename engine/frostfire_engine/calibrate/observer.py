@@ -107,7 +107,9 @@ class Observer:
             heads = inputs[0].detach().reshape(len(self._ordinary), len(self.heads), -1)
             self.heads += self._ordinary @ heads.norm(dim=-1)
 
-    def _tally(self, role: str, expert: int, inputs: torch.Tensor, outputs: torch.Tensor, rows: Rows = slice(None)) -> None:
+    def _tally(
+        self, role: str, expert: int, inputs: torch.Tensor, outputs: torch.Tensor, rows: Rows = slice(None)
+    ) -> None:
         add = partial(self.tallies[role].add, expert, inputs.detach().flatten(0, -2))
         if outputs.requires_grad:
             outputs.register_hook(lambda found: add(found.flatten(0, -2)[:, rows].square()))

@@ -10,8 +10,7 @@ import torch
 from frostfire_engine.calibrate.roles import Weights
 from frostfire_engine.calibrate.source import TOKEN_HEAD_NORMS, Source
 from frostfire_engine.calibrate.statistics import Statistics, rank
-from frostfire_engine.families.architecture import INPUTS, Architecture
-from frostfire_engine.families.architecture import TOKEN_HEAD_BITS
+from frostfire_engine.families.architecture import INPUTS, TOKEN_HEAD_BITS, Architecture
 from frostfire_engine.kernels.reference.rotation import rotate
 from frostfire_engine.progress import Report
 from frostfire_engine.runtime.skipping import SKETCH_FOLDER
@@ -153,7 +152,9 @@ class _Filler:
         if f"{number}.worth" in self._found:
             self._add_profile(f"{number}.", order, weights.get("neurons_norm_bias"))
 
-    def _add_rows(self, number: int, role: str, weights: Weights, order: torch.Tensor, shift: torch.Tensor | None) -> None:
+    def _add_rows(
+        self, number: int, role: str, weights: Weights, order: torch.Tensor, shift: torch.Tensor | None
+    ) -> None:
         model, name, rows = self._model, f"{number}.{role}", weights[role].flatten(0, -2).contiguous()
         bias = None if role == "down" else weights.get(f"{role}_bias")
         bias = None if bias is None else bias.flatten()

@@ -9,9 +9,7 @@ from frostfire_engine.kernels import operations as ops
 from frostfire_engine.kernels.operations import Buffer, Operation
 
 
-def attention(
-    layer: Layer, value_norm: bool = False, slopes: np.ndarray | None = None
-) -> Iterator[Operation]:
+def attention(layer: Layer, value_norm: bool = False, slopes: np.ndarray | None = None) -> Iterator[Operation]:
     """Up to the output matrix. Heads are normalised, and have sinks, if the store has weights for that."""
     model, at, cache = layer.model, layer.buffers, layer.memory
     assert isinstance(cache, ops.Cache)

@@ -27,7 +27,9 @@ def layout(model: Architecture) -> Layout:
 
 
 def objection(config: dict[str, Any]) -> str | None:
-    return "BLOOM models whose residual is normalised" if config.get("apply_residual_connection_post_layernorm") else None
+    return (
+        "BLOOM models whose residual is normalised" if config.get("apply_residual_connection_post_layernorm") else None
+    )
 
 
 TRUNK = replace(falcon.TRUNK, embedding_norm="word_embeddings_layernorm")

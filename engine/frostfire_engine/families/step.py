@@ -1,7 +1,22 @@
 """From a store to its step, through the family that it names."""
 
 from frostfire_engine.families import (
-    bloom, falcon, gemma3, gemma4, gpt_oss, granitemoe, llama, mistral, mixtral, opt, phi3, qwen2, qwen3, qwen3_5, qwen3_5_moe, qwen3_moe,
+    bloom,
+    falcon,
+    gemma3,
+    gemma4,
+    gpt_oss,
+    granitemoe,
+    llama,
+    mistral,
+    mixtral,
+    opt,
+    phi3,
+    qwen2,
+    qwen3,
+    qwen3_5,
+    qwen3_5_moe,
+    qwen3_moe,
 )
 from frostfire_engine.families.buffers import Buffers
 from frostfire_engine.families.family import Layer

@@ -41,7 +41,9 @@ def estimated_needs(
     layers, capacity = tuple(map(layer_needs, range(model.layers))), needs.capacity_for(budget_bytes)
     neuron_bytes, neurons = max(it.neuron_bytes for it in layers), max(len(it.impact) for it in layers)
     buffers = {it for number in range(model.layers) for it in vars(Buffers(model, number)).values() if it.width}
-    scratch = footprint.neuron_scratch(padded(model.hidden), neurons // model.experts, model.experts_per_token, capacity)
+    scratch = footprint.neuron_scratch(
+        padded(model.hidden), neurons // model.experts, model.experts_per_token, capacity
+    )
     working = sum(footprint.storage_bytes(buffer, capacity) for buffer in buffers) + sum(scratch.values())
     slot = needs.slot_bytes(layers[0].granule * neuron_bytes, neurons * neuron_bytes, budget_bytes)
     return Needs(working, footprint.RING_SLOTS * slot, model.vocabulary * size("head"), layers)

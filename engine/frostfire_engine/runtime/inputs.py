@@ -12,7 +12,9 @@ class Inputs:
     def __init__(self, store: Store, context: int) -> None:
         self._model = model = store.architecture
         self._embedding = Table(store, "embedding", model.vocabulary, model.hidden)
-        self._positions = Table(store, "positions", model.max_context, model.hidden) if model.learned_positions else None
+        self._positions = (
+            Table(store, "positions", model.max_context, model.hidden) if model.learned_positions else None
+        )
         extras = model.layers * model.extra_inputs
         self._extras = Table(store, "extras", model.vocabulary, extras) if extras else None
         long = model.long_rope_frequencies if context > model.short_context else ()

@@ -11,9 +11,8 @@ from frostfire_engine.families.architecture import Architecture
 from frostfire_engine.hardware.gpus import Gpu
 from frostfire_engine.kernels.cpu.device import CpuDevice
 from frostfire_engine.kernels.cuda.footprint import Room
-from frostfire_engine.kernels.operations import Step
+from frostfire_engine.kernels.operations import Step, main_block
 from frostfire_engine.plan import planner
-from frostfire_engine.kernels.operations import main_block
 from frostfire_engine.plan.costs import Costs, Skip
 from frostfire_engine.plan.estimate import cpu_bytes_at
 from frostfire_engine.plan.needs import needs_of, room_for

@@ -38,7 +38,10 @@ def check_models(open_card: Callable[[Room], Card], scratch: Path, threads: int 
         store = random_store(scratch / name, model, bits)
         step, neurons = build_step(store, CONTEXT, kv_bits), model.experts * model.neurons
         placement = Placement(1, (0, *[hot] * (model.layers - 2), neurons), True, True, model.layers * neurons)
-        room, impacts = room_for(step, BUDGET_BYTES), [np.arange(neurons)] * model.layers  # which favour the experts left cold
+        room, impacts = (
+            room_for(step, BUDGET_BYTES),
+            [np.arange(neurons)] * model.layers,
+        )  # which favour the experts left cold
         with closing(open_split(step, placement, room, open_card, threads, impacts=impacts)) as executor:
             _swap_an_expert(store, executor)
             found = logits_by_every_route(Model(store, executor, CONTEXT))

@@ -39,7 +39,9 @@ def hybrid(model: Architecture, shape: Recurrence) -> Architecture:
     """As in Qwen3.5: only each fourth layer has attention, which is gated and turns a quarter of each head."""
     recurrent = Difference(tuple(number for number in range(model.layers) if number % 4 != 3), recurrence=shape)
     frequencies = model.rope_frequencies[::4]
-    return replace(model, family="qwen3_5_text", gated_attention=True, rope_frequencies=frequencies, differences=(recurrent,))
+    return replace(
+        model, family="qwen3_5_text", gated_attention=True, rope_frequencies=frequencies, differences=(recurrent,)
+    )
 
 
 def qwen3_5_27b(layers: int = 64) -> Architecture:

@@ -10,13 +10,14 @@ import torch
 from frostfire_engine.families.step import FAMILIES, build_step
 from frostfire_engine.families.support import objection
 from frostfire_engine.kernels.cpu.device import CpuDevice
-from frostfire_engine.kernels.reference.device import ReferenceDevice
 from frostfire_engine.kernels.operations import main_block
+from frostfire_engine.kernels.reference.device import ReferenceDevice
 from frostfire_engine.plan.needs import granule, room_for
 from frostfire_engine.plan.placement import Placement
 from frostfire_engine.runtime.model import Model
 from frostfire_engine.runtime.split.executor import open_split
 from frostfire_engine.store.store import Store
+from tests.engine.families.unrounded import UnroundedDevice, unrounded_store
 from tests.engine.families.variants import VARIANTS
 from tests.engine.tiny import calibrate_here, open_model, write_checkpoint
 
@@ -24,12 +25,23 @@ IDS = np.random.default_rng(0).integers(256, size=70).tolist()
 
 
 @pytest.fixture(scope="module", params=VARIANTS)
-def store_and_logits(request, tmp_path_factory):
+def files_and_logits(request, tmp_path_factory):
     kind, fields = VARIANTS[request.param]
     files, network = write_checkpoint(tmp_path_factory.mktemp(kind), kind, **fields)
     calibrate_here(files)
     with torch.no_grad():
-        return Store(Path(files.prepared) / "exact"), network(torch.tensor([IDS])).logits[0].numpy()
+        return files, network(torch.tensor([IDS])).logits[0].numpy()
+
+
+@pytest.fixture
+def store_and_logits(files_and_logits):
+    files, logits = files_and_logits
+    return Store(Path(files.prepared) / "exact"), logits
+
+
+def tolerance(store):
+    """These two have the most roundings on a token's way."""
+    return 0.08 if store.architecture.family.startswith(("qwen3_5", "gemma4")) else 0.05
 
 
 def typical_error(found, expected):
@@ -41,12 +53,18 @@ def test_every_family_is_checked():
     assert {kind for kind, _ in VARIANTS.values()} == set(FAMILIES)
 
 
+def test_without_rounding_the_logits_are_those_of_transformers(files_and_logits, tmp_path, monkeypatch):
+    files, expected = files_and_logits
+    with open_model(unrounded_store(files, tmp_path, monkeypatch), device=UnroundedDevice(8)) as model:
+        assert typical_error(np.vstack(list(model.score(IDS, as_prompt=False))), expected) < 0.002
+
+
 @pytest.mark.parametrize("as_prompt", [False, True], ids=["decoding", "prompt"])
 @pytest.mark.parametrize(("device", "kv_bits"), [(ReferenceDevice, 16), (CpuDevice, 16), (CpuDevice, 8)])
 def test_logits_match_transformers(store_and_logits, device, kv_bits, as_prompt):
     store, expected = store_and_logits
     with open_model(store, device=device(48), kv_bits=kv_bits) as model:
-        assert typical_error(np.vstack(list(model.score(IDS, as_prompt))), expected) < 0.05
+        assert typical_error(np.vstack(list(model.score(IDS, as_prompt))), expected) < tolerance(store)
 
 
 @pytest.mark.parametrize("cpu_layers", [0, 1])
@@ -63,7 +81,7 @@ def test_a_split_model_matches_transformers(store_and_logits, backend, cpu_layer
         model.decode([IDS[37], 1, 2])
         del model.tokens[38:]
         found += [model.decode(IDS[38:42]), model.decode(IDS[42:43])]
-    assert typical_error(np.vstack(found), expected[[32, 36, *range(38, 43)]]) < 0.05
+    assert typical_error(np.vstack(found), expected[[32, 36, *range(38, 43)]]) < tolerance(store)
 
 
 def test_decoding_goes_on_from_a_prompt_that_was_cut_back(store_and_logits):
@@ -71,7 +89,7 @@ def test_decoding_goes_on_from_a_prompt_that_was_cut_back(store_and_logits):
     with open_model(store) as model:
         model.read([*IDS[:50], *range(30)])
         del model.tokens[50:]
-        assert typical_error(np.vstack([model.decode([token]) for token in IDS[50:]]), expected[50:]) < 0.05
+        assert typical_error(np.vstack([model.decode([token]) for token in IDS[50:]]), expected[50:]) < tolerance(store)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,19 @@
 """Small random-weight configurations that between them use all that each family's file can do."""
 
+
+def steadied(network):
+    """Plain random weights would magnify rounding here: scores too sharp, and answers that nearly cancel."""
+    for name, parameter in network.named_parameters():
+        if name.endswith("q_norm.weight") and network.config.model_type == "gemma4_text":
+            parameter.data /= 6
+        elif name.endswith("A_log"):
+            parameter.data -= 2
+        elif name.endswith("in_proj_qkv.weight"):
+            parameter.data[32:64] = parameter.data[:32] + parameter.data[32:64] / 3
+        elif name.endswith("conv1d.weight"):
+            parameter.data.uniform_(0.2, 0.8)
+
+
 LLAMA3_ROPE = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 32}
 LONG_ROPE = {
     "rope_type": "longrope",
@@ -9,6 +23,7 @@ LONG_ROPE = {
     "long_factor": [1.0, 2.0, 4.0, 8.0, 16.0, 32.0],
 }
 QWEN3_5 = {
+    "change": steadied,
     "num_hidden_layers": 3,
     "layer_types": ["linear_attention", "linear_attention", "full_attention"],
     "head_dim": 32,
@@ -24,7 +39,7 @@ GEMMA = {
     "head_dim": 32,
     "final_logit_softcapping": 3.0,
 }
-GEMMA4 = GEMMA | {"global_head_dim": 64, "hidden_size_per_layer_input": 0}
+GEMMA4 = GEMMA | {"change": steadied, "global_head_dim": 64, "hidden_size_per_layer_input": 0}
 EXPERTS = {"num_experts": 4, "num_experts_per_tok": 3, "moe_intermediate_size": 72}
 LOCAL_EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 3, "intermediate_size": 72}
 GRANITE = {"attention_multiplier": 0.2, "embedding_multiplier": 3.0, "residual_multiplier": 0.6, "logits_scaling": 0.7}
@@ -40,18 +55,27 @@ VARIANTS = {
     "mistral": ("mistral", {"sliding_window": 7, "head_dim": 32}),
     "mixtral": ("mixtral", LOCAL_EXPERTS),
     "qwen2": ("qwen2", {"use_sliding_window": True, "sliding_window": 9, "max_window_layers": 1}),
-    "qwen3, yarn": ("qwen3", {"head_dim": 48, "rope_parameters": {"rope_type": "yarn", "rope_theta": 1e4, "factor": 4.0}}),
+    "qwen3, yarn": (
+        "qwen3",
+        {"head_dim": 48, "rope_parameters": {"rope_type": "yarn", "rope_theta": 1e4, "factor": 4.0}},
+    ),
     "qwen3_moe": ("qwen3_moe", EXPERTS | {"norm_topk_prob": False}),
     "qwen3_5": ("qwen3_5_text", QWEN3_5),
     "qwen3_5_moe": ("qwen3_5_moe_text", QWEN3_5 | EXPERTS | {"shared_expert_intermediate_size": 80}),
-    "gemma3": ("gemma3_text", GEMMA | {"query_pre_attn_scalar": 90, "rope_scaling": {"rope_type": "linear", "factor": 8.0}}),
+    "gemma3": (
+        "gemma3_text",
+        GEMMA | {"query_pre_attn_scalar": 90, "rope_scaling": {"rope_type": "linear", "factor": 8.0}},
+    ),
     "gemma4, experts": (
         "gemma4_text",
-        GEMMA4 | EXPERTS | {"enable_moe_block": True, "top_k_experts": 3, "attention_k_eq_v": True, "num_global_key_value_heads": 1},
+        GEMMA4
+        | EXPERTS
+        | {"enable_moe_block": True, "top_k_experts": 3, "attention_k_eq_v": True, "num_global_key_value_heads": 1},
     ),
     "gemma4, borrowed caches": (
         "gemma4_text",
-        GEMMA4 | {
+        GEMMA4
+        | {
             "num_hidden_layers": 4,
             "layer_types": GEMMA["layer_types"] * 2,
             "num_kv_shared_layers": 2,

@@ -108,7 +108,8 @@ def _split(number: int, layer: tuple[ops.Operation, ...], hot_rows: int, on_card
     cold = block.part(hot_rows, rows, needs.cold_buffer(block)) if hot_rows < rows else None
     parts = tuple(share.target for share in (hot, cold) if share)
     after = tuple(
-        replace(later, parts=parts) if isinstance(later, ops.Merge) and block.target in later.parts else later for later in layer[place + 1 :]
+        replace(later, parts=parts) if isinstance(later, ops.Merge) and block.target in later.parts else later
+        for later in layer[place + 1 :]
     )
     if not (block.routing and hot and cold):
         return _SplitLayer(on_card, layer[:place], hot, cold, after, None)

@@ -1,0 +1,42 @@
+"""A store and a device that round neither weights nor inputs, so that a small mistake in a family cannot hide."""
+
+from pathlib import Path
+
+import numpy as np
+
+from frostfire_engine.calibrate import statistics
+from frostfire_engine.calibrate.prepare import write_store
+from frostfire_engine.calibrate.source import Source
+from frostfire_engine.kernels.reference.device import ReferenceDevice, _normalize
+from frostfire_engine.kernels.reference.rotation import rotate
+from frostfire_engine.store import quantize
+from frostfire_engine.store.rows import Matrix
+from frostfire_engine.store.store import Store
+
+
+def unrounded_store(files, folder, monkeypatch):
+    """Its rows' codes serve only to look up the exact rows."""
+    exact, rounding = {}, quantize._round
+
+    def recording(rows, bits):
+        codes, _, scales = rounding(rows, bits)
+        integers = rows / scales[:, None]
+        exact.update(zip(map(bytes, codes), integers.numpy(), strict=True))
+        return codes, integers, scales
+
+    monkeypatch.setattr(quantize, "_round", recording)
+    monkeypatch.setattr(Matrix, "integers", lambda matrix: np.stack([exact[row.tobytes()] for row in matrix.packed]))
+    source = Source(Path(files.checkpoint))
+    found, bits = statistics.load(Path(files.prepared), source.mark), dict.fromkeys(source.architecture.matrix_shapes(), 8)
+    write_store(folder, source, found, bits, lambda *_: None)
+    return Store(folder)
+
+
+class UnroundedDevice(ReferenceDevice):
+    def _encode(self, operation, trip):
+        rows = self._rows(operation.source, trip.first_row + trip.tokens)[trip.first_row :]
+        rows = rows if operation.epsilon is None else _normalize(rows, operation.epsilon)
+        self._buffers[operation.target] = rotate(rows * self._tensor(operation.gain), operation.target.width)
+
+    def _decoded(self, buffer, tokens):
+        return self._buffers[buffer]

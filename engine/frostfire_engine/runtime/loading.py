@@ -22,7 +22,7 @@ from frostfire_engine.protocol import ModelFiles, Options
 from frostfire_engine.runtime import limits, placing, readiness
 from frostfire_engine.runtime.budget import budget_bytes, choose_gpu
 from frostfire_engine.runtime.chat_format import ChatFormat
-from frostfire_engine.runtime.drafting import Drafter
+from frostfire_engine.runtime.drafting import Drafter, DraftModel
 from frostfire_engine.runtime.engine import Engine
 from frostfire_engine.runtime.executor import SingleDevice
 from frostfire_engine.runtime.model import Model
@@ -30,6 +30,7 @@ from frostfire_engine.runtime.native_engine import NativeEngine
 from frostfire_engine.runtime.promise import Keeper, Promised
 from frostfire_engine.runtime.readiness import Ready
 from frostfire_engine.runtime.skipping import has_sketch
+from frostfire_engine.runtime.token_head import TokenHead
 from frostfire_engine.store.store import Store
 
 # By quantisation: the memory that a byte of the files takes there.
@@ -154,9 +155,11 @@ def _load_native(files: ModelFiles, options: Options, job: Job, finish: bool) ->
             site.open(promised.plan.placement, promised.plan.skips) if promised else site.open(site.first_placement())
         )
         on_failure.callback(placed.executor.close)
-        model = Model(store, placed.executor, context)
+        uses_head = store.architecture.token_head and options.drafting and not small
+        head = TokenHead(store, placed.executor, context, options.threads) if uses_head else None
+        model = Model(store, placed.executor, context, head)
         on_failure.pop_all()
-    engine = NativeEngine(model, chat, sum(cache.position_bytes for cache in step.caches), Drafter(small))
+    engine = NativeEngine(model, chat, sum(cache.position_bytes for cache in step.caches), Drafter(small or head))
     return engine, protocol.Loaded(
         job.request_id,
         "frostfire",
@@ -174,7 +177,7 @@ def _load_native(files: ModelFiles, options: Options, job: Job, finish: bool) ->
     )
 
 
-def _draft_model(options: Options, large: Store, chat: ChatFormat, context: int, job: Job) -> Model | None:
+def _draft_model(options: Options, large: Store, chat: ChatFormat, context: int, job: Job) -> DraftModel | None:
     files = options.draft_model
     if files is None or not options.drafting:
         return None
@@ -188,7 +191,7 @@ def _draft_model(options: Options, large: Store, chat: ChatFormat, context: int,
         raise UserError(f"{files.name} has another vocabulary: choose a draft model of the same series.")
     context = min(context, store.architecture.max_context)
     step = build_step(store, context, calibration.kv_bits)
-    return Model(store, SingleDevice(step, CpuDevice(placing.CPU_CAPACITY, options.threads)), context)
+    return DraftModel(Model(store, SingleDevice(step, CpuDevice(placing.CPU_CAPACITY, options.threads)), context))
 
 
 def _load_through_transformers(folder: Path, options: Options, job: Job) -> tuple[Engine, protocol.Loaded]:

@@ -27,7 +27,10 @@ def unrounded_store(files, folder, monkeypatch):
     monkeypatch.setattr(quantize, "_round", recording)
     monkeypatch.setattr(Matrix, "integers", lambda matrix: np.stack([exact[row.tobytes()] for row in matrix.packed]))
     source = Source(Path(files.checkpoint))
-    found, bits = statistics.load(Path(files.prepared), source.mark), dict.fromkeys(source.architecture.matrix_shapes(), 8)
+    found, bits = (
+        statistics.load(Path(files.prepared), source.mark),
+        dict.fromkeys(source.architecture.matrix_shapes(), 8),
+    )
     write_store(folder, source, found, bits, lambda *_: None)
     return Store(folder)
 

@@ -56,7 +56,16 @@ def afresh(store, tokens):
         ([FIRST, SECOND], [*FIRST, *REPLY, 7], 60),
         ([FIRST, SECOND], [*FIRST[:30], 7], 0),
     ],
-    ids=["new turn", "regeneration", "thinking dropped", "reply cut", "early edit", "late edit", "switch", "switch, edit"],
+    ids=[
+        "new turn",
+        "regeneration",
+        "thinking dropped",
+        "reply cut",
+        "early edit",
+        "late edit",
+        "switch",
+        "switch, edit",
+    ],
 )
 def test_saved_states_serve_the_known_start(store, model, turns, prompt, kept):
     prefixes = Prefixes(model, 1000)

@@ -62,7 +62,9 @@ def test_the_head_guesses_as_transformers_modules_would(prepared, backend, head_
     files, oracle = prepared
     store = Store(Path(files.prepared) / "exact")
     step, seen = build_step(store, 64), []
-    executor = open_split(step, Placement(1, (0, 0, 0), head_on_card, False, 0), room_for(step, 1 << 30), backend.open, 1)
+    executor = open_split(
+        step, Placement(1, (0, 0, 0), head_on_card, False, 0), room_for(step, 1 << 30), backend.open, 1
+    )
     logits_of = executor.logits_of
     executor.logits_of = lambda rows: seen.append(logits_of(rows)[0]) or seen[-1]
     with closing(Model(store, executor, 64, TokenHead(store, executor, 64, 1))) as model:

@@ -14,7 +14,9 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 OLDEST_PYTHON = (3, 11)
-COMMANDS_WITHOUT_A_WINDOW = {"bench", "calibrate", "hardware", "logits", "plan", "pull", "run", "selftest"}
+COMMANDS_WITHOUT_A_WINDOW = {
+    "bench", "calibrate", "export", "files", "hardware", "list", "logits", "plan", "pull", "run", "search", "selftest",
+}  # fmt: skip
 
 
 def main(words: "list[str]") -> int:

@@ -64,7 +64,8 @@ def serve(request):
         case protocol.CalibrateBehind():
             send(protocol.Notice(number, "This takes about 9 minutes."))
         case protocol.Plan():
-            ram_bytes = json.loads(Path(request.model.checkpoint, "config.json").read_bytes()).get("ram", 2**20)
+            config = Path(request.model.checkpoint, "config.json")
+            ram_bytes = json.loads(config.read_bytes() if config.is_file() else "{}").get("ram", 2**20)
             send(protocol.Planned(number, "A PC", "fast", 4.25, 4096, 2**33, ram_bytes, 30, 10, 12.0, 7.5, False))
         case protocol.Cancel():
             send(finished(number, "cancelled"))

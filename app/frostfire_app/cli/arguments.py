@@ -7,9 +7,10 @@ from argparse import SUPPRESS, ArgumentParser, Namespace
 from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, get_args
 
 from frostfire_app.cli import values
+from frostfire_app.state.hub.search import ORDERS, Format
 from frostfire_app.version import VERSION
 from frostfire_engine.errors import UserError
 from frostfire_engine.protocol import MODES, WIDTHS, Bench, Options, Sampling
@@ -49,12 +50,15 @@ def parser() -> Parser:
     def command(name: str, does: str, *, takes_model: bool = True) -> Parser:
         added = commands.add_parser(name, help=does, description=f"{does[0].upper()}{does[1:]}.")
         if takes_model:
-            added.add_argument("model", metavar="MODEL", help="a Hub id, the address of its page, or a folder")
+            added.add_argument("model", metavar="MODEL", help="a Hub id or address, a folder or a GGUF file")
         _add_shared(added)
         return added
 
     command("hardware", "describe this PC", takes_model=False)
-    command("pull", "download a model, and print its folder")
+    _add_search(command("search", "find models on the Hub", takes_model=False))
+    command("files", "list a Hub repository's quantisations")
+    command("pull", "download a model, and print its path")
+    command("list", "list the models on this PC", takes_model=False)
     plan = command("plan", "predict a model's memory and speed, without downloading it")
     plan.add_argument("--pc", type=values.pc, default=None, metavar="NAME", help="such as 3060 (default: this PC)")
     calibrate = command("calibrate", "prepare a model for this PC, and measure its drift")
@@ -64,6 +68,8 @@ def parser() -> Parser:
     _add_run(command("run", "answer a prompt or, without one, chat"))
     _add_bench(command("bench", "measure a model's speed"))
     _add_logits(command("logits", "write a model's logits for given token ids"))
+    export = command("export", "write an LLM.int8() checkpoint for transformers and bitsandbytes")
+    export.add_argument("folder", type=Path, metavar="DIR", help="a folder that is new or empty")
     selftest = command("selftest", "check the kernels on this hardware", takes_model=False)
     selftest.add_argument("--bench", action="store_true", default=False, help="also measure their speed")
     return top
@@ -89,6 +95,13 @@ def _add_shared(command: Parser) -> None:
     add_either = command.add_argument_group("drafting").add_mutually_exclusive_group().add_argument
     add_either("--no-draft", action="store_false", dest="drafting", help="never guess tokens ahead")
     add_either("--draft-model", metavar="MODEL", help="a small model with the same vocabulary, to guess tokens ahead")
+
+
+def _add_search(command: Parser) -> None:
+    add = command.add_argument
+    add("text", metavar="TEXT", help="words from a model's name")
+    add("--sort", choices=ORDERS, default="downloads", help="default: downloads")
+    add("--format", choices=get_args(Format), default=None, help="default: both")
 
 
 def _add_run(command: Parser) -> None:

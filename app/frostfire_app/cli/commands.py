@@ -9,15 +9,14 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from frostfire_app.cli import reports, terminal
+from frostfire_app.cli import fetching, library_reports, reports, terminal
 from frostfire_app.cli.arguments import fields_of
 from frostfire_app.cli.chat import Chat
 from frostfire_app.cli.engine import Engine, Expected
-from frostfire_app.state import config_only, downloads, own_texts
+from frostfire_app.state import own_texts
 from frostfire_app.state.chats import ChatStore
 from frostfire_app.state.home import home
-from frostfire_app.state.library import Library
-from frostfire_app.state.sizes import format_size
+from frostfire_app.state.hub.search import ORDERS, Query
 from frostfire_engine import protocol
 from frostfire_engine.errors import UserError
 from frostfire_engine.plan import pcs
@@ -43,24 +42,45 @@ def hardware(given: Namespace) -> int:
     return _report(given, asdict(machine), reports.hardware(machine))
 
 
+def search(given: Namespace) -> int:
+    from frostfire_app.state.hub.client import Hub
+
+    found = Hub(fetching.library().settings()).search(Query(given.text, ORDERS[given.sort], given.format))
+    return _report(given, {"models": list(map(asdict, found))}, library_reports.searched(found))
+
+
+def files(given: Namespace) -> int:
+    from frostfire_app.state.hub.client import Hub
+
+    library = fetching.library()
+    reference = library.reference(given.model)
+    choices = library_reports.choice_fields(reference, Hub(library.settings()).sized_repository(reference))
+    return _report(given, {"models": choices}, library_reports.choices(choices))
+
+
 def pull(given: Namespace) -> int:
-    model = _pull(given.model)
+    model = fetching.pull(given.model, original=True)
     return _report(given, {"path": model.checkpoint}, model.checkpoint)
+
+
+def list_models(given: Namespace) -> int:
+    library = fetching.library()
+    models = [*library.models(), *library.found()]
+    return _report(given, {"models": list(map(library_reports.model_fields, models))}, library_reports.listed(models))
 
 
 def plan(given: Namespace) -> int:
     from frostfire_engine.hardware import describe
 
     with ExitStack() as stack:
-
-        def find(model: str) -> protocol.ModelFiles:
-            return stack.enter_context(config_only.without_download(Library(home()), model))
-
-        model, options = find(given.model), _options(given, find)
+        model = stack.enter_context(fetching.previewed(given.model))
+        options = _options(given, lambda draft: stack.enter_context(fetching.previewed(draft)).files)
+        about = {"model": model.files, "options": options, "pc": given.pc, "source_bytes": model.download_bytes}
         with Engine() as engine:
-            outcome = engine.ask(protocol.Plan, protocol.Planned, model=model, options=options, pc=given.pc)
+            outcome = engine.ask(protocol.Plan, protocol.Planned, **about)
     ram_bytes = pcs.RAM_BYTES if given.pc else describe().ram_bytes
-    return _report(given, reports.fields(outcome), reports.planned(outcome, ram_bytes))
+    fields = reports.fields(outcome) | {"download_bytes": model.download_bytes}
+    return _report(given, fields, reports.planned(outcome, ram_bytes, model.download_bytes))
 
 
 def calibrate(given: Namespace) -> int:
@@ -73,7 +93,7 @@ def run(given: Namespace) -> int:
     chosen = fields_of(protocol.Sampling, given)
     sampling = protocol.Sampling(stop=tuple(chosen.pop("stop", ())), **chosen)
     with Engine() as engine:
-        chat = Chat(engine, _pull(given.model), _options(given), sampling, given.json)
+        chat = Chat(engine, fetching.pull(given.model), _options(given), sampling, given.json)
         if given.prompt is None:
             chat.converse()
         else:
@@ -101,6 +121,16 @@ def logits(given: Namespace) -> int:
     return _report(given, {"path": str(out)}, str(out))
 
 
+def export(given: Namespace) -> int:
+    folder = given.folder.absolute()
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UserError(f"{folder} is in use: give a folder that is new or empty.")
+    with Engine() as engine:
+        model = fetching.pull(given.model, original=True)
+        engine.ask(protocol.Export, protocol.Done, model=model, options=_options(given), folder=str(folder))
+    return _report(given, {"path": str(folder)}, str(folder))
+
+
 def selftest(given: Namespace) -> int:
     with Engine() as engine:
         outcome = engine.ask(protocol.SelfTest, protocol.SelfTested, options=_options(given), bench=given.bench)
@@ -110,18 +140,10 @@ def selftest(given: Namespace) -> int:
 
 BY_NAME: dict[str | None, Callable[[Namespace], int]] = {
     None: open_window,
-    **{command.__name__: command for command in (hardware, pull, plan, calibrate, run, bench, logits, selftest)},
+    "list": list_models,
+    **{command.__name__: command for command in (hardware, search, files, pull, plan, export)},
+    **{command.__name__: command for command in (calibrate, run, bench, logits, selftest)},
 }
-
-
-def _pull(model: str) -> protocol.ModelFiles:
-    progress = terminal.ProgressLine()
-    try:
-        return downloads.pull(
-            Library(home()), model, lambda done, total: progress.update("Downloading", done, total, format_size)
-        )
-    finally:
-        progress.clear()
 
 
 def _recent_chats() -> tuple[str, ...]:
@@ -132,7 +154,7 @@ def _recent_chats() -> tuple[str, ...]:
     return texts
 
 
-def _options(given: Namespace, find: Callable[[str], protocol.ModelFiles] = _pull) -> protocol.Options:
+def _options(given: Namespace, find: Callable[[str], protocol.ModelFiles] = fetching.pull) -> protocol.Options:
     chosen = fields_of(protocol.Options, given)
     if "draft_model" in chosen:
         chosen["draft_model"] = find(given.draft_model)
@@ -143,7 +165,7 @@ def _ask_about_model(
     given: Namespace, kind: type[protocol.ModelRequest], expected: type[Expected], **fields: Any
 ) -> Expected:
     with Engine() as engine:
-        return engine.ask(kind, expected, model=_pull(given.model), options=_options(given), **fields)
+        return engine.ask(kind, expected, model=fetching.pull(given.model), options=_options(given), **fields)
 
 
 def _read_text(path: Path) -> str:

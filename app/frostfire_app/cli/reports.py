@@ -30,28 +30,32 @@ def hardware(machine: "Machine") -> str:
         rows.append(("Driver", machine.driver_version))
     if machine.gpu_problem or not machine.gpus:
         rows.append(("GPU", machine.gpu_problem or "No NVIDIA card was found, so models run on the CPU."))
-    return _table(*rows)
+    return table(*rows)
 
 
-def planned(outcome: Planned, ram_bytes: int) -> str:
+def planned(outcome: Planned, ram_bytes: int, download_bytes: int = 0) -> str:
     """`ram_bytes` is what the planned PC has."""
     ram = format_size(outcome.ram_bytes)
     if outcome.ram_bytes > ram_bytes:
         ram += f", which does not fit in that PC's {format_size(ram_bytes)}, so it would not reach these speeds"
     basis = "the model's profile" if outcome.profiled else "the model's config alone, with no neurons skipped"
-    return f"A prediction, not a measurement, from {basis}.\n" + _table(
+    disk = f"{format_size(outcome.store_bytes)} prepared, up to {format_size(outcome.peak_disk_bytes)} while preparing"
+    rows = table(
         ("PC", outcome.pc),
         *_placement(outcome),
         ("Context", f"{outcome.context:,} tokens"),
+        *([("Download", format_size(download_bytes))] if download_bytes else []),
+        ("Disk", f"{disk}, beside the model's own files"),
         ("VRAM", format_size(outcome.vram_bytes)),
         ("RAM", ram),
         ("Decoding", f"{outcome.decode_tps:.1f} tokens/s (predicted)"),
         ("Whole layers", f"{outcome.layer_split_decode_tps:.1f} tokens/s (predicted, for --split layers)"),
     )
+    return "\n".join((f"A prediction, not a measurement, from {basis}.", rows, *outcome.warnings))
 
 
 def calibrated(outcome: Calibrated) -> str:
-    return _table(
+    return table(
         *_placement(outcome),
         ("Skipped", f"{outcome.skipped_share:.0%} of the cold neurons' bytes (predicted from the profile)"),
         ("Drift", f"{outcome.kl:.4f} (mean KL from the source)"),
@@ -78,7 +82,7 @@ def finished(outcome: Finished, emulated: bool) -> str:
 
 def benched(outcome: Benched) -> str:
     label = EMULATED * outcome.emulated
-    return _table(
+    return table(
         ("Prompt", f"{outcome.prefill_tps:.1f} tokens/s{label}"),
         ("Decoding", f"{outcome.decode_tps:.1f} tokens/s{label}"),
         ("CPU reads", f"{format_size(outcome.cpu_bytes_per_token)} a token"),
@@ -107,6 +111,6 @@ def _shares(outcome: Benched, label: str) -> list[tuple[str, str]]:
     return rows
 
 
-def _table(*rows: tuple[str, str]) -> str:
-    width = max(len(label) for label, _ in rows)
-    return "\n".join(f"{label:{width}}  {text}" for label, text in rows)
+def table(*rows: tuple[str, ...]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 CONTROL_CODES = (*range(0x20), *range(0x7F, 0xA0))
@@ -47,10 +47,10 @@ class ProgressLine:
         self._on_screen = ""
         self._logged: tuple[str, int] | None = None
 
-    def update(self, stage: str, done: int, total: int, amount: Callable[[int], str] | None = None) -> None:
+    def update(self, stage: str, done: int, total: int, detail: str = "") -> None:
         line = f"{stage}: {done * 100 // total}%" if total else f"{stage}..."
-        if amount:
-            line += f" ({amount(done)} of {amount(total)})"
+        if detail:
+            line += f" ({detail})"
         if self._rewrites:
             self._rewrite(line.translate(SPELLED_OUT)[: shutil.get_terminal_size().columns - 1])
         elif (step := (stage, done * LOGGED_STEPS // total if total else 0)) != self._logged:

@@ -12,7 +12,7 @@ from frostfire_engine import records
 from frostfire_engine.errors import NewerFormatError, UserError
 from frostfire_engine.protocol import Mode, Options, Sampling
 
-VERSION = 2
+VERSION = 3
 ThemeChoice = Literal["system", "light", "dark"]
 
 
@@ -29,6 +29,13 @@ class Settings:
     modes: dict[str, Mode] = field(default_factory=dict)  # by model
     system_prompt: str = ""  # for new chats
     sampling: Sampling = field(default_factory=Sampling)
+    model_folders: tuple[str, ...] = ()  # beside the one under FROSTFIRE_HOME
+    download_folder: str = ""  # one of those, or else the one under FROSTFIRE_HOME
+    keep_every_mode: bool = False
+    speed_limit_mib: float | None = None  # a second
+    mirror: str = ""
+    proxy: str = ""
+    token_sites: tuple[str, ...] = ()  # those that have a token in the system's keyring
 
 
 Edit = Callable[[Settings], Settings]

@@ -1,42 +1,60 @@
-"""The library as the window sees it: listed, downloaded to and deleted from in the background."""
+"""The library as the window sees it: listed, downloaded to, moved and deleted from in the background."""
 
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from threading import Event
 
-from frostfire_app.state import downloads
-from frostfire_app.state.hub_ids import parse_hub_id
-from frostfire_app.state.library import Library, Model
+from frostfire_app.state.hub.queue import DownloadQueue
+from frostfire_app.state.library import moving, thinning
+from frostfire_app.state.library.library import Library, Model
+from frostfire_app.state.library.places import Place
 from frostfire_app.state.runner import Runner
 from frostfire_app.state.settings import Preferences
 from frostfire_app.state.watchers import Watchers
-from frostfire_engine.errors import CancelledError, UserError
-from frostfire_engine.protocol import ModelFiles
+from frostfire_engine.errors import CancelledError
+from frostfire_engine.protocol import Mode, ModelFiles
+
+PROGRESS_STEPS = 200
 
 
 @dataclass
-class Download:
-    name: str
+class Chore:
+    """Work on a model's files, during which it cannot be loaded."""
+
+    stage: str
     done_bytes: int = 0
-    total_bytes: int = 0  # 0: not known yet
-    error: str = ""
+    total_bytes: int = 0  # 0: unknown, and it cannot be cancelled
     cancel: Event = field(default_factory=Event)
+
+
+@dataclass(frozen=True)
+class Listing:
+    models: list[Model] = field(default_factory=list)
+    found: list[Model] = field(default_factory=list)  # other programs', not used yet
+    free_bytes: dict[Place, int | None] = field(default_factory=dict)  # None: its drive is away
 
 
 class Shelf:
     def __init__(self, library: Library, preferences: Preferences, runner: Runner) -> None:
         self.changed = Watchers()
+        self.library = library
         self.listed = False  # until then, an empty list does not mean that there are no models
-        self.models: list[Model] = []
-        self.downloads: dict[str, Download] = {}  # running or failed
-        self.deleting: set[str] = set()
-        self._library, self._preferences, self._runner = library, preferences, runner
+        self.listing = Listing()
+        self.chores: dict[str, Chore] = {}
+        self.queue = DownloadQueue(library, runner, self.refresh, self._discard)
+        self._preferences, self._runner = preferences, runner
         self._listings_begun = self._listing_shown = 0
+        self.queue.changed.add(self.changed.tell)
+        runner.run(lambda: moving.clear_leftovers(library), lambda _: None)
+
+    @property
+    def models(self) -> list[Model]:
+        return self.listing.models
 
     @property
     def ready(self) -> list[Model]:
-        return [model for model in self.models if model.status == "ready" and model.files.name not in self.deleting]
+        return [model for model in self.models if model.status == "ready" and model.files.name not in self.chores]
 
     @property
     def chosen(self) -> Model | None:
@@ -45,71 +63,80 @@ class Shelf:
         last = [model for model in ready if model.files.name == self._preferences.saved.model]
         return next(iter(last + ready), None)
 
+    @property
+    def free_bytes(self) -> int | None:
+        """On the drive that downloads go to."""
+        return self.listing.free_bytes.get(self.library.download_place())
+
+    def named(self, name: str) -> Model | None:
+        known = (*self.models, *self.listing.found)
+        return next((model for model in known if model.files.name.casefold() == name.casefold()), None)
+
     def refresh(self, then: Callable[[], object] = lambda: None) -> None:
         self._listings_begun += 1
-        listing = self._listings_begun
+        number, library = self._listings_begun, self.library
 
-        def on_listed(models: list[Model]) -> None:
-            if listing > self._listing_shown:
-                self.models, self.listed, self._listing_shown = models, True, listing
+        def look() -> Listing:
+            return Listing(library.models(), library.found(), {it: it.free_bytes() for it in library.places()})
+
+        def on_listed(listing: Listing) -> None:
+            if number > self._listing_shown:
+                self.listing, self.listed, self._listing_shown = listing, True, number
             try:
                 then()
             finally:
                 self.changed.tell()
 
-        self._runner.run(self._library.models, on_listed)
+        self._runner.run(look, on_listed)
 
-    def download(self, text: str, then: Callable[[ModelFiles], object] = lambda _: None) -> None:
-        """`text` is whatever the user typed: an id, an address or a folder."""
-        name = text.strip()
-        with suppress(UserError):  # a folder, or nonsense that `pull` will explain
-            name = parse_hub_id(text)
-        if name in self.downloads and not self.downloads[name].error:
-            return
-        self.downloads = {other: running for other, running in self.downloads.items() if not running.error}
-        download = self.downloads[name] = Download(name)
-        self.changed.tell()
+    def adopt(self, text: str, then: Callable[[ModelFiles], object] = lambda _: None) -> None:
+        """Add a checkpoint that is on this PC to the library, where it lies."""
+        self._runner.run(lambda: self.library.resolve(text), lambda files: self.refresh(lambda: then(files)))
 
-        def on_progress(done: int, total: int) -> None:
-            step = max(total // 500, 1)
-            moved = total != download.total_bytes or done // step != download.done_bytes // step
-            download.done_bytes, download.total_bytes = done, total
+    def delete(self, files: ModelFiles) -> None:
+        """The worker must have released the model, as for `move` and `drop_original`."""
+        self._do(files, Chore("Deleting"), lambda: self.library.delete(files))
+
+    def drop_original(self, files: ModelFiles) -> None:
+        self._do(files, Chore("Deleting the original"), lambda: thinning.drop_original(self.library, files))
+
+    def move(self, files: ModelFiles, place: Place) -> None:
+        chore = Chore("Moving")
+
+        def on_progress(_stage: str, done: int, total: int) -> None:
+            step = max(total // PROGRESS_STEPS, 1)
+            moved = total != chore.total_bytes or done // step != chore.done_bytes // step
+            chore.done_bytes, chore.total_bytes = done, total
             if moved:
                 self._runner.post(self.changed.tell)
 
-        def pull() -> ModelFiles | None:
-            with suppress(CancelledError):
-                return downloads.pull(self._library, name, on_progress, download.cancel)
-            return None
+        self._do(files, chore, lambda: moving.move(self.library, files, place, on_progress, chore.cancel))
 
-        def finish(files: ModelFiles | None) -> None:
-            del self.downloads[name]
-            if files:
-                then(files)
+    def keep_only(self, files: ModelFiles, mode: Mode) -> None:
+        """The model may go on answering in that mode."""
+        self._runner.run(lambda: thinning.keep_only(self.library, files, mode), lambda _: self.refresh())
 
-        def on_failed(error: str) -> None:
-            download.error = error
-            self.changed.tell()
-            self.refresh()
+    def close(self) -> None:
+        self.queue.close()
+        for chore in self.chores.values():
+            chore.cancel.set()
 
-        self._runner.run(pull, lambda files: self.refresh(lambda: finish(files)), on_failed)
+    def _discard(self, name: str) -> None:
+        """A cancelled download takes nothing with it that was prepared before."""
+        model = self.named(name)
+        if model and model.downloaded and not model.has_original:
+            self._runner.run(lambda: thinning.drop_original(self.library, model.files), lambda _: self.refresh())
+        elif model and model.status == "unfinished" and not model.prepared_bytes:
+            self.delete(model.files)
 
-    def cancel(self, name: str) -> None:
-        """Stop a running download, or forget a failed one. What has arrived is kept."""
-        self.downloads[name].cancel.set()
-        if self.downloads[name].error:
-            del self.downloads[name]
-        self.changed.tell()
-
-    def delete(self, files: ModelFiles) -> None:
-        """The worker must have released the model."""
-
-        def delete() -> None:
+    def _do(self, files: ModelFiles, chore: Chore, work: Callable[[], None]) -> None:
+        def work_and_list() -> None:
             try:
-                self._library.delete(files)
+                with suppress(CancelledError):
+                    work()
             finally:
-                self._runner.post(lambda: self.refresh(lambda: self.deleting.discard(files.name)))
+                self._runner.post(lambda: self.refresh(lambda: self.chores.pop(files.name, None)))
 
-        self.deleting.add(files.name)
+        self.chores[files.name] = chore
         self.changed.tell()
-        self._runner.run(delete, lambda _: None)
+        self._runner.run(work_and_list, lambda _: None)

@@ -1,29 +1,50 @@
-"""Models to offer someone who has none in mind."""
+"""Models to offer someone who has none in mind. Needs no network."""
 
 from dataclasses import dataclass
+from pathlib import Path
+
+import frostfire_resources
+from frostfire_engine import records
+from frostfire_engine.hardware import Machine
+from frostfire_engine.plan.pcs import GIB, RAM_BYTES_PER_SECOND
+
+VERSION = 1
+VRAM_FOR_THE_REST = 1.5 * GIB  # the desktop, and the context
+RAM_FOR_THE_REST = 4 * GIB
+SLOWEST_TOKENS_PER_SECOND = 4
 
 
 @dataclass(frozen=True)
 class Suggestion:
-    hub_id: str
+    name: str
     title: str
     remark: str
     download_bytes: int  # roughly
+    memory_bytes: int  # roughly, in the smallest mode
 
 
-TINY = Suggestion(
-    "HuggingFaceTB/SmolLM2-135M-Instruct", "SmolLM2 135M", "Tiny. Quick to try, but often wrong.", 272_500_000
-)
-STARTER = Suggestion(
-    "HuggingFaceTB/SmolLM2-1.7B-Instruct", "SmolLM2 1.7B", "Small and quick. Good for everyday chat.", 3_430_000_000
-)
-SUGGESTIONS = (
-    STARTER,
-    TINY,
-    Suggestion("Qwen/Qwen3-8B", "Qwen3 8B", "Thinks before it answers. For PCs with 16 GB of RAM.", 16_400_000_000),
-    Suggestion("Qwen/Qwen3-14B", "Qwen3 14B", "Stronger at code and maths. For 32 GB of RAM.", 29_600_000_000),
-)
+@dataclass(frozen=True)
+class Curated:
+    models: tuple[Suggestion, ...]  # the most capable first; the last two are those of a first start
+
+
+_PATH = Path(frostfire_resources.__file__).with_name("curated_models.json")
+SUGGESTIONS = records.load(_PATH, Curated, VERSION, "install Frostfire again").models
+STARTER, TINY = SUGGESTIONS[-2:]
 
 
 def first_model(ram_bytes: int) -> Suggestion:
-    return STARTER if ram_bytes >= 5 * 2**30 else TINY
+    """Small, so that the first answer comes within minutes."""
+    return STARTER if ram_bytes >= 5 * GIB else TINY
+
+
+def best_for(machine: Machine, free_disk_bytes: int) -> Suggestion:
+    """The most capable that fits the memory and the drive, and should write about as fast as one reads."""
+    vram = max((gpu.total_bytes - VRAM_FOR_THE_REST for gpu in machine.gpus), default=0)
+    most_in_ram = min(machine.ram_bytes - RAM_FOR_THE_REST, RAM_BYTES_PER_SECOND / SLOWEST_TOKENS_PER_SECOND)
+
+    def suits(model: Suggestion) -> bool:
+        disk = model.download_bytes + 2 * model.memory_bytes  # first weights, and the calibrated ones beside them
+        return model.memory_bytes - vram <= most_in_ram and disk <= free_disk_bytes
+
+    return next(filter(suits, SUGGESTIONS), TINY)

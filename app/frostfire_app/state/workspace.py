@@ -4,17 +4,20 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from frostfire_app.state import worker
+from frostfire_app.state.browser import Browser
 from frostfire_app.state.calibrator import Calibrator
 from frostfire_app.state.chats import ChatStore
 from frostfire_app.state.conversation import Conversation
-from frostfire_app.state.library import Library
+from frostfire_app.state.estimator import Estimator
+from frostfire_app.state.library.library import Library, Model
+from frostfire_app.state.library.places import Place
 from frostfire_app.state.runner import Runner
 from frostfire_app.state.session import Session
 from frostfire_app.state.settings import Preferences
 from frostfire_app.state.shelf import Shelf
 from frostfire_app.state.watchers import Watchers
 from frostfire_engine import hardware
-from frostfire_engine.protocol import Calibrate, ModelFiles, Options
+from frostfire_engine.protocol import Calibrate, Mode, ModelFiles, Options
 
 
 class Workspace:
@@ -33,11 +36,16 @@ class Workspace:
         self.machine: hardware.Machine | None = None  # None until it has been described
         self._store = ChatStore(home / "chats.sqlite")
         self.preferences = Preferences(home / "settings.json", flags, named)
-        self.shelf = Shelf(Library(home), self.preferences, runner)
+        self.library = Library(home, lambda: self.preferences.saved)
+        self.shelf = Shelf(self.library, self.preferences, runner)
+        self.browser = Browser(self.library, runner)
+        self.estimator = Estimator(self.library, runner, command)
         self.session = Session(home, self.preferences, runner, command)
         self.conversation = Conversation(self._store, self.session, self.preferences.saved.system_prompt)
         self.calibrator = Calibrator(self.session, self.preferences, self._store, runner)
+        self._new_modes: set[tuple[ModelFiles, Mode]] = set()  # seen on their first weights
         self.session.files_changed.add(self.shelf.refresh)
+        self.session.changed.add(self._keep_one_mode)
         for part in (self.preferences, self.shelf, self.session, self.calibrator):
             part.changed.add(self.changed.tell)
         self.shelf.refresh()
@@ -58,6 +66,19 @@ class Workspace:
         self.session.release(model, lambda: self.shelf.delete(model))
         self.calibrator.forget(model)
 
+    def move(self, model: ModelFiles, place: Place) -> None:
+        self.session.release(model, lambda: self.shelf.move(model, place))
+
+    def keep_only(self, model: ModelFiles, mode: Mode) -> None:
+        self.preferences.choose_mode(model.name, mode)
+        self.session.release(model, lambda: self.shelf.keep_only(model, mode))
+
+    def drop_original(self, model: Model) -> None:
+        name, modes = model.files.name, [calibration.mode for calibration in model.calibrations]
+        if self.preferences.options(name).mode not in modes:
+            self.preferences.choose_mode(name, modes[0])
+        self.session.release(model.files, lambda: self.shelf.drop_original(model.files))
+
     def go_on_with_cpu(self) -> None:
         """Try again what the card's fault cut short."""
         self.preferences.use_cpu_for_this_run()
@@ -73,13 +94,26 @@ class Workspace:
 
     def close(self) -> None:
         """Waits for the worker to go."""
-        for download in self.shelf.downloads.values():
-            download.cancel.set()
+        self.shelf.close()
         try:
             self.session.stop()
         finally:
             self._store.close()
             self.session.close()
+            self.estimator.close()
+
+    def _keep_one_mode(self) -> None:
+        """A mode that this window has just calibrated replaces the others, once it has loaded."""
+        loaded = self.session.loaded
+        if loaded is None or loaded.facts.mode is None or loaded.options.bits is not None:
+            return
+        store = loaded.files, loaded.facts.mode
+        if not loaded.facts.calibrated:
+            self._new_modes.add(store)
+        elif store in self._new_modes:
+            self._new_modes.remove(store)
+            if not self.preferences.saved.keep_every_mode:
+                self.shelf.keep_only(*store)
 
     def _on_described(self, machine: hardware.Machine) -> None:
         self.machine = machine

@@ -1,7 +1,8 @@
 """The small parts that every page is made of. Text given to them is never read as markup."""
 
 import html
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from typing import TypeVar
 
 from PySide6.QtCore import QEvent, QSize, Qt, QTimer
 from PySide6.QtGui import QFocusEvent, QGuiApplication, QIcon, QPainter, QPaintEvent
@@ -24,6 +25,8 @@ STRETCH = None
 Part = QWidget | QLayout | None
 Margins = int | tuple[int, int, int, int]
 Action = Callable[[], object]
+Key = TypeVar("Key")
+Shown = TypeVar("Shown", bound=QWidget)
 
 
 def _box(direction: QBoxLayout.Direction, parts: tuple[Part, ...], spacing: int, margins: Margins) -> QBoxLayout:
@@ -76,6 +79,21 @@ def discard(widget: QWidget) -> None:
     widget.deleteLater()
 
 
+def match_widgets(
+    shown: dict[Key, Shown], keys: Collection[Key], make: Callable[[Key], Shown], into: QBoxLayout
+) -> None:
+    """One widget a key, in their order. Those that stay are not rebuilt, so they keep the keyboard's focus."""
+    for key in shown.keys() - keys:
+        into.removeWidget(shown[key])
+        discard(shown.pop(key))
+    for index, key in enumerate(keys):
+        if key not in shown:
+            shown[key] = make(key)
+        if into.indexOf(shown[key]) != index:
+            into.removeWidget(shown[key])
+            into.insertWidget(index, shown[key])
+
+
 class Frame(QFrame):
     def __init__(self, kind: str = "", layout: QLayout | None = None) -> None:
         super().__init__()
@@ -100,6 +118,19 @@ class Label(QLabel):
         """Show the text, or take no room if there is none."""
         self.setText(text)
         self.setVisible(bool(text))
+
+
+class ShortLabel(Label):
+    """One line, whose middle gives way when there is no room."""
+
+    def __init__(self, text: str = "", kind: str = "") -> None:
+        super().__init__(text, kind)
+        self.setMinimumWidth(1)
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        shown = self.fontMetrics().elidedText(self.text(), Qt.TextElideMode.ElideMiddle, self.width() + 1)
+        with QPainter(self) as painter:
+            painter.drawText(self.rect(), Qt.AlignmentFlag.AlignVCenter | Qt.TextFlag.TextSingleLine, shown)
 
 
 class Icon(QWidget):
@@ -166,6 +197,24 @@ class Button(QPushButton):
         super().changeEvent(event)
 
 
+class Tile(Button):
+    """A button that holds labels, and stays pressed while it is the chosen one."""
+
+    def __init__(self, name: str, action: Action, layout: QLayout, kind: str = "tile") -> None:
+        super().__init__("", action, kind=kind)
+        self._layout = layout
+        self.setAccessibleName(name)
+        self.setCheckable(True)
+        self.setLayout(layout)
+        self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+
+    def nextCheckState(self) -> None:
+        """Its owner says which is chosen."""
+
+    def sizeHint(self) -> QSize:
+        return self._layout.sizeHint()
+
+
 class CopyButton(Button):
     def __init__(self, name: str, source: Callable[[], str]) -> None:
         super().__init__(name, icon="copy", icon_only=True)
@@ -226,6 +275,28 @@ class Banner(Frame):
         self.hide()
         if self._action:
             self._action()
+
+
+class Question(Frame):
+    """Asks before something that cannot be undone. Hidden until then."""
+
+    def __init__(self) -> None:
+        self._text = Label(wrap=True)
+        self._action: Action = lambda: None
+        self._yes, self._keep = Button("", self._on_yes, kind="danger"), Button("Keep", lambda: self.hide())
+        super().__init__("warning", row(self._text, self._yes, self._keep, margins=(12, 8, 8, 8), grow=self._text))
+        self.hide()
+
+    def ask(self, text: str, answer: str, action: Action) -> None:
+        self._text.setText(text)
+        self._yes.relabel(answer)
+        self._action = action
+        self.show()
+        self._keep.setFocus()
+
+    def _on_yes(self) -> None:
+        self.hide()
+        self._action()
 
 
 class ScrollPage(QScrollArea):

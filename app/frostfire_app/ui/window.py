@@ -19,7 +19,7 @@ from frostfire_app.ui.chat.page import ChatPage
 from frostfire_app.ui.dashboard.page import DashboardPage
 from frostfire_app.ui.models.page import ModelsPage
 from frostfire_app.ui.rail import Rail
-from frostfire_app.ui.settings_page import SettingsPage
+from frostfire_app.ui.settings.page import SettingsPage
 from frostfire_app.ui.widgets import Banner, Frame, column, row
 from frostfire_engine.errors import UserError
 from frostfire_engine.protocol import Options

@@ -1,19 +1,24 @@
 """Phrases that several pages share."""
 
 import re
+from collections.abc import Sequence
 
-from frostfire_app.state.shelf import Download
-from frostfire_app.state.sizes import format_size
-from frostfire_engine.protocol import KL_PROMISE, Loaded, Mode
+from frostfire_app.state.hub.queue import Download
+from frostfire_app.state.library.library import Model
+from frostfire_app.state.sizes import format_transfer
+from frostfire_engine.protocol import KL_PROMISE, MODES, Loaded, Mode
 
 MODE_HELP: dict[Mode, str] = {
     "exact": "Closest to the original model. Needs the most memory.",
     "balanced": f"Smaller and quicker, with a drift of at most {KL_PROMISE['balanced']}.",
     "fast": f"The smallest and quickest, with a drift of at most {KL_PROMISE['fast']}.",
 }
+MODE_CHOICES = (("Best for this PC", None), *((mode.title(), mode) for mode in MODES))
+CONTEXTS = (1024, 2048, 4096, 8192, 16384, 32768, 65536, 131072)
 DRIFT_HELP = (
     "Drift is how far this model's word choices stray from the original's (mean KL divergence), "
-    "measured on this PC. 0 is identical. Where it is estimated, Calibrate on the Models page measures it."
+    "measured on this PC. 0 is identical. A file that came quantised has a drift of its own on top of that. "
+    "Where it is estimated, Calibrate on the Models page measures it."
 )
 NO_GPU = "No NVIDIA graphics card was found, so the processor does all the work."
 
@@ -22,14 +27,18 @@ def short_name(model: str) -> str:
     return re.split(r"[/\\]", model)[-1]
 
 
-def drift(kl: float, estimated: bool = False) -> str:
-    return "estimated " * estimated + (f"drift {kl:.4f}" if kl < 0.01 else f"drift {kl:.3f}")
+def drifts(model: Model) -> dict[Mode, str]:
+    return {calibration.mode: _drift(calibration.kl, model) for calibration in model.calibrations}
 
 
-def loaded_drift(facts: Loaded) -> str:
+def loaded_drift(facts: Loaded, model: Model | None) -> str:
     if not facts.calibrated:
         return "not calibrated yet"
-    return "" if facts.kl is None else drift(facts.kl, facts.kl_estimated)
+    return "" if facts.kl is None else "estimated " * facts.kl_estimated + _drift(facts.kl, model)
+
+
+def _drift(kl: float, model: Model | None) -> str:
+    return f"drift {kl:.{4 if kl < 0.01 else 3}f}" + " from this file" * bool(model and model.came_quantised)
 
 
 def count(number: float) -> str:
@@ -40,8 +49,25 @@ def count(number: float) -> str:
 
 
 def download_stage(download: Download) -> str:
-    if download.cancel.is_set():
-        return "Stopping"
+    stages = {"waiting": "In the queue", "paused": "Paused", "failed": "Stopped", "cancelled": "Cancelling"}
+    stage = stages.get(download.state, download.stage)
     if not download.total_bytes:
-        return "Looking for the model"
-    return f"Downloading {format_size(download.done_bytes)} of {format_size(download.total_bytes)}"
+        return stage
+    speed = download.bytes_per_second * (download.state == "running")
+    return f"{stage}: {format_transfer(download.done_bytes, download.total_bytes, speed)}"
+
+
+def context_choices(chosen: int | None) -> list[tuple[str, int | None]]:
+    sizes = sorted({*CONTEXTS, chosen or CONTEXTS[0]})
+    return [("Automatic", None), *((f"{size:,} tokens", size) for size in sizes)]
+
+
+def short_count(number: int) -> str:
+    for size, unit in ((10**12, "T"), (10**9, "B"), (10**6, "M"), (10**3, "k")):
+        if number >= size:
+            return f"{number / size:.{int(number < 10 * size)}f}{unit}"
+    return str(number)
+
+
+def listing(words: Sequence[str]) -> str:
+    return " and ".join(filter(None, (", ".join(words[:-1]), *words[-1:])))

@@ -15,10 +15,12 @@ from frostfire_app import cli
 from frostfire_app.cli import arguments, reports, terminal, values
 from frostfire_app.state import worker
 from frostfire_app.state.chats import ChatStore
+from frostfire_app.state.settings import Preferences
 from frostfire_app.version import VERSION
 from frostfire_engine import protocol
 from frostfire_engine.plan.pcs import PCS
 from tests.app import scripted_worker
+from tests.app.models import calibrate
 from tests.app.scripted_worker import FIRST_WEIGHTS
 
 MODEL = "acme/tiny"
@@ -101,11 +103,18 @@ def test_a_draft_model_is_resolved_like_any_other(frostfire):
     [
         ("hardware", "gpus ram_bytes cores"),
         (f"pull {MODEL}", "path"),
-        (f"plan {MODEL}", "predicted vram_bytes ram_bytes decode_tps layer_split_decode_tps"),
+        (
+            f"plan {MODEL}",
+            "download_bytes store_bytes fits predicted vram_bytes ram_bytes decode_tps layer_split_decode_tps",
+        ),
         (f"calibrate {MODEL}", "kl hot_neurons cold_neurons seconds skipped_share"),
         (f"run {MODEL} --prompt hi", "text prompt_tokens completion_tokens decode_tps neuron_load vram_bytes"),
         (f"bench {MODEL}", "prefill_tps decode_tps cpu_bytes_per_token gpu_bytes_per_token peak_rss_bytes"),
         ("selftest", "passed"),
+        ("search tiny", "models"),
+        (f"files {MODEL}", "models"),
+        ("list", "models"),
+        (f"export {MODEL} out", "path"),
     ],
 )
 def test_each_command_answers_in_words_and_with_its_promised_fields(frostfire, words, promised):
@@ -134,6 +143,40 @@ def test_a_plan_takes_a_lone_config_and_says_what_does_not_fit(frostfire, librar
 def test_a_plan_for_a_model_that_is_here_can_use_its_profile(frostfire, library):
     frostfire("pull", MODEL)
     assert frostfire("plan", MODEL).requests[0].model == library.resolve(MODEL)
+
+
+def test_a_quantisation_is_found_planned_and_run(frostfire, stub_hub):
+    assert "acme/tiny-GGUF  20" in frostfire("search", "tiny", "--format", "gguf").out
+    wanted = json.loads(frostfire("files", "acme/tiny-GGUF", "--json").out)["models"][1]
+    (plan,) = frostfire("plan", wanted["name"]).requests
+    assert plan.source_bytes == wanted["download_bytes"] and frostfire("list").out == "There are no models yet.\n"
+    load, _ = frostfire("run", wanted["name"], "--prompt", "hi").requests
+    assert Path(load.model.checkpoint).stat().st_size == plan.source_bytes
+    assert stub_hub.files_asked() == {"tiny-Q6_K.gguf"} and "acme/tiny-GGUF:Q6_K  download" in frostfire("list").out
+
+
+def test_a_model_with_no_fast_path_says_so_before_its_download(frostfire, stub_hub):
+    stub_hub.repositories[MODEL].files["config.json"] = b'{"model_type": "exotic"}'
+    told = frostfire("pull", MODEL).err
+    assert told.index("no fast path for models of type 'exotic'") < told.index("Downloading")
+
+
+def test_commands_use_the_windows_model_folder_and_keep_every_mode(frostfire, library, tmp_path):
+    library.home.mkdir()
+    Preferences(library.home / "settings.json", protocol.Options()).change(
+        model_folders=(str(tmp_path),), download_folder=str(tmp_path)
+    )
+    files = frostfire("calibrate", MODEL).requests[0].model
+    assert Path(files.checkpoint).parent == tmp_path
+    for mode in ("exact", "fast"):
+        calibrate(files, mode)
+        frostfire("bench", MODEL, "--mode", mode)
+    assert json.loads(frostfire("list", "--json").out)["models"][0]["modes"] == ["exact", "fast"]
+
+
+def test_an_export_gets_an_absolute_folder(frostfire, tmp_path):
+    (request,) = frostfire("export", MODEL, "тест").requests
+    assert isinstance(request, protocol.Export) and Path(request.folder) == tmp_path / "тест"
 
 
 def test_a_pc_can_be_named_loosely():
@@ -273,7 +316,10 @@ def test_logits_get_absolute_paths(frostfire, tmp_path):
         ("fly", "invalid choice"),
         ("run", "required: MODEL"),
         ("run acme/absent", "was not found on the Hub"),
-        ("pull model.gguf", "GGUF format"),
+        ("pull model.gguf", "model.gguf does not exist"),
+        ("pull acme/tiny-GGUF:Q1", "name one of Q4_K_M, Q6_K, Q8_0"),
+        (f"export {MODEL} .", "give a folder that is new or empty"),
+        (f"export {MODEL} utf16.txt", "give a folder that is new or empty"),
         (f"run {MODEL} --temp 0", "Unrecognized arguments: --temp"),
         (f"run {MODEL} --vram nan", "'nan' is not a number from 0 to"),
         (f"run {MODEL} --vram 1e308", "is not a number from 0 to"),

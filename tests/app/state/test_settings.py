@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from frostfire_app.state.settings import Preferences
+from frostfire_app.state.settings import Preferences, Settings
 from frostfire_engine.protocol import Options, Sampling
 
 
@@ -40,6 +40,12 @@ def test_a_file_of_the_first_version_opens_and_shares_no_chats(tmp_path: Path) -
     (tmp_path / "settings.json").write_text('{"version": 1, "threads": 3}')
     preferences = Preferences(tmp_path / "settings.json", Options())
     assert (preferences.problem, preferences.saved.threads, preferences.saved.calibrate_on_chats) == ("", 3, False)
+
+
+def test_a_file_of_the_second_version_opens_with_one_model_folder_and_no_mirror(tmp_path: Path) -> None:
+    (tmp_path / "settings.json").write_text('{"version": 2, "calibrate_on_chats": true, "modes": {"a/b": "fast"}}')
+    preferences = Preferences(tmp_path / "settings.json", Options())
+    assert (preferences.problem, preferences.saved) == ("", Settings(calibrate_on_chats=True, modes={"a/b": "fast"}))
 
 
 def test_every_damaged_file_gives_the_defaults_and_is_kept(tmp_path: Path) -> None:

@@ -2,6 +2,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import pytest
+from huggingface_hub import constants
 from PySide6.QtCore import QEvent
 from PySide6.QtWidgets import QApplication
 
@@ -18,7 +19,9 @@ def home(tmp_path: Path) -> Path:
 
 
 @pytest.fixture
-def start(qtbot: object, home: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator[Callable[..., User]]:
+def start(
+    qtbot: object, home: Path, monkeypatch: pytest.MonkeyPatch, request: pytest.FixtureRequest
+) -> Iterator[Callable[..., User]]:
     """Opens the window, on a made-up PC and with the stand-in worker unless `real`."""
     windows: list[MainWindow] = []
 
@@ -26,6 +29,7 @@ def start(qtbot: object, home: Path, monkeypatch: pytest.MonkeyPatch) -> Iterato
         options: Options | None = None, pc: hardware.Machine = PC, *, real: bool = False, command: Sequence[str] = ()
     ) -> User:
         if not real:
+            monkeypatch.setattr(constants, "HF_HUB_OFFLINE", "stub_hub" not in request.fixturenames)
             monkeypatch.setattr(hardware, "describe", lambda: pc)
             monkeypatch.setattr(hardware, "read_gpu", lambda _: hardware.GpuReading())
         command = worker.COMMAND if real else command or stand_in_command(home)

@@ -41,6 +41,8 @@ class StandIn:
                 if self._held and self._held.request_id == request.request_id:
                     send(protocol.TextDelta(request.request_id, "a straggler"))
                     send(self._held)
+            case protocol.Plan():
+                send(planned(request))
             case protocol.ModelRequest():
                 self._prepare(request)
             case protocol.Generate():
@@ -110,6 +112,14 @@ class StandIn:
             self._held = protocol.Finished(number, "cancelled", 9, 0, 5, 0, 0.25, 20.0, load, 0, 0)
         else:
             send(protocol.Finished(number, "stop", 9, 0, 5, 0, 0.25, 20.0, load, 0, 0))
+
+
+def planned(request: protocol.Plan) -> protocol.Planned:
+    """The context takes 1 MiB of RAM a token, of 32 GiB."""
+    mode, context = request.options.mode or "exact", request.options.context or 4096
+    warnings = ("It would page from the disk.",) * (context > 32768)
+    figures = context, 9 * 2**30, context * 2**20, 3000, 1000, 12.5, 7.0, False, True, 2**20, 2**21, not warnings
+    return protocol.Planned(request.request_id, "A PC", mode, 8.0, *figures, warnings)
 
 
 def finish_calibration(request: protocol.ModelRequest) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from PySide6.QtWidgets import QAbstractButton, QDoubleSpinBox, QLineEdit
+from PySide6.QtWidgets import QAbstractButton, QDoubleSpinBox
 
 from frostfire_app.ui.dashboard.charts import LineChart
 from frostfire_engine.protocol import Options
@@ -12,8 +12,11 @@ from tests.app.ui.user import User
 def test_from_an_empty_home_to_an_answer(start: Callable[..., User]) -> None:
     user = start(Options(gpu="emulated", vram_gib=0.12, context=512), real=True)
     user.click("Models")
-    user.find(QLineEdit, "Model to download").setText("HuggingFaceTB/SmolLM2-135M-Instruct")
+    user.enter("Search models", "HuggingFaceTB/SmolLM2-135M-Instruct")
+    user.wait_until(lambda: "tokens a second" in user.sees() or user.all(QAbstractButton, "Try again"))
+    assert "Fits card and RAM" in user.sees()
     user.click("Download")
+    user.click("My models")
     user.wait_until(lambda: user.all(QAbstractButton, "Calibrate") or user.all(QAbstractButton, "Try again"))
     assert [model.downloaded for model in user.workspace.shelf.ready] == [True], user.sees()
 

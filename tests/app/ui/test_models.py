@@ -1,17 +1,15 @@
 from collections.abc import Callable
 from pathlib import Path
-from threading import Event
 
 import pytest
-from PySide6.QtCore import Qt
-from PySide6.QtTest import QTest
-from PySide6.QtWidgets import QAbstractButton, QComboBox, QLineEdit
+from PySide6.QtWidgets import QAbstractButton, QComboBox, QFileDialog
 
-from frostfire_app.state import downloads, manifest
-from frostfire_app.state.library import Library
+from frostfire_app.state.library import manifest
+from frostfire_app.state.library.library import Library
 from frostfire_app.state.suggestions import STARTER
-from frostfire_engine.errors import CancelledError
-from frostfire_engine.protocol import Cancel, Load, ModelFiles, Unload
+from frostfire_engine.protocol import Cancel, Load, Unload
+from tests.app.models import calibrate, write_ollama
+from tests.app.stub_hub import Repository, StubHub
 from tests.app.ui.user import User, add_model
 
 
@@ -21,31 +19,8 @@ def download_whole(home: Path, name: str) -> Path:
     return folder
 
 
-@pytest.fixture
-def hub(monkeypatch: pytest.MonkeyPatch) -> None:
-    """Downloads arrive at once, except that the first try at acme/huge stalls halfway."""
-
-    def pull(library: Library, name: str, on_progress: downloads.OnProgress, cancel: Event) -> ModelFiles:
-        first_try = not Path(library.download_target(name).checkpoint).exists()
-        folder = download_whole(library.home, name)
-        if name == "acme/huge" and first_try:
-            (folder / "model.safetensors").unlink()
-            on_progress(20 * 2**30, 40 * 2**30)
-            cancel.wait()
-            raise CancelledError
-        return library.resolve(name)
-
-    monkeypatch.setattr(downloads, "pull", pull)
-
-
-def enter_address(user: User, text: str) -> None:
-    user.click("Models")
-    user.find(QLineEdit, "Model to download").setText(text)
-    QTest.keyClick(user.find(QLineEdit, "Model to download"), Qt.Key.Key_Return)
-
-
-@pytest.mark.usefixtures("hub")
-def test_first_start_leads_to_a_first_answer_without_jargon(start: Callable[..., User]) -> None:
+def test_first_start_leads_to_a_first_answer_without_jargon(start: Callable[..., User], stub_hub: StubHub) -> None:
+    stub_hub.repositories[STARTER.name] = Repository()
     user = start()
     assert "Big card, 24.0 GiB" in user.sees()
     assert not any(word in user.sees().lower() for word in ("calibrat", "vram", "token", "drift", "neuron"))
@@ -53,25 +28,7 @@ def test_first_start_leads_to_a_first_answer_without_jargon(start: Callable[...,
     user.click("Why is the sky blue?")
     user.wait_for_idle()
     assert user.replies() == ["Why is the sky blue?"]
-    assert [load.model.name for load in user.requests(Load)] == [STARTER.hub_id]
-
-
-@pytest.mark.usefixtures("hub")
-def test_a_pasted_address_downloads_with_progress_and_can_be_cancelled_and_resumed(start: Callable[..., User]) -> None:
-    user = start()
-    enter_address(user, " https://huggingface.co/acme/huge/tree/main ")
-    user.wait_for("Downloading 20.0 GiB of 40.0 GiB")
-    user.click("Cancel download")
-    user.wait_for("acme/huge is not fully downloaded")
-    assert not user.all(QAbstractButton, "Load")
-    user.click("Resume")
-    assert user.find(QAbstractButton, "Load").isEnabled()
-
-
-def test_text_that_names_no_model_gets_a_sentence_and_is_kept(user: User) -> None:
-    enter_address(user, "<b>a good one</b>")
-    user.wait_for("'<b>a good one</b>' is neither a folder nor a model")
-    assert user.find(QLineEdit, "Model to download").text() == "<b>a good one</b>"
+    assert [load.model.name for load in user.requests(Load)] == [STARTER.name]
 
 
 def test_calibrating_shows_the_drift_and_loads_that_mode(user: User) -> None:
@@ -159,3 +116,90 @@ def test_a_model_with_no_fast_path_says_so_and_offers_no_modes(start: Callable[.
     user.choose("Model", "parrot")
     user.wait_for("drift 0.0017")
     assert "runs on the slower engine" not in user.sees()
+
+
+@pytest.mark.parametrize("keeps_every_mode", [False, True])
+def test_a_new_mode_replaces_the_old_only_once_it_is_calibrated(user: User, keeps_every_mode: bool) -> None:
+    def modes() -> list[str]:
+        return [calibration.mode for calibration in user.workspace.library.models()[0].calibrations]
+
+    calibrate(user.workspace.shelf.models[0].files, "exact")
+    (user.home / "first-weights").touch()
+    user.workspace.preferences.change(keep_every_mode=keeps_every_mode)
+    user.click("Models")
+    user.choose("Mode", "Fast")
+    user.wait_for("Exact  ·  drift")
+    assert ("Fast replaces Exact on disk" in user.sees()) != keeps_every_mode
+    user.click("Calibrate")
+    user.wait_for("Profiling")
+    assert modes() == ["exact"]
+    user.click("Chat")
+    user.send("!calibrated ok")
+    user.wait_until(lambda: user.replies() == ["ok"])
+    user.workspace.session.stop()
+    user.wait_for("drift 0.055")
+    user.wait_until(lambda: modes() == ["exact"] * keeps_every_mode + ["fast"])
+
+
+def test_loading_a_mode_that_was_there_deletes_no_other(user: User) -> None:
+    for mode in ("exact", "fast"):
+        calibrate(user.workspace.shelf.models[0].files, mode, source_bits=4.8)
+    user.ask("hi")
+    user.click("Models")
+    user.wait_for("Fast  ·  drift 0.0020 from this file")
+    user.pick("More", "Keep only Fast")
+    user.wait_for("Delete Exact?")
+    user.click("Delete")
+    user.wait_until(lambda: "Exact  ·" not in user.sees())
+    assert [calibration.mode for calibration in user.workspace.library.models()[0].calibrations] == ["fast"]
+
+
+def test_deleting_the_original_first_names_the_modes_that_are_lost(start: Callable[..., User], home: Path) -> None:
+    folder = download_whole(home, "acme/parrot")
+    calibrate(Library(home).resolve("acme/parrot"), "balanced")
+    user = start()
+    user.click("Models")
+    user.choose("Mode", "Fast")
+    user.pick("More", "Delete the original")
+    assert "Balanced will go on working. You lose Exact and Fast" in user.sees()
+    assert (folder / "model.safetensors").exists()
+    user.click("Delete")
+    user.wait_for("Original deleted")
+    user.click("Chat")
+    user.ask("hi")
+    assert user.requests(Load)[-1].options.mode == "balanced" and not (folder / "model.safetensors").exists()
+    assert not user.find(QAbstractButton, "Fast").isEnabled()
+
+
+def test_a_loaded_model_moves_to_a_folder_added_in_settings(
+    start: Callable[..., User], home: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    folder, drive = download_whole(home, "acme/parrot"), tmp_path / "R&D диск"
+    drive.mkdir()
+    monkeypatch.setattr(QFileDialog, "getExistingDirectory", lambda *_: str(drive))
+    user = start()
+    user.ask("hi")
+    user.click("Settings")
+    user.click("Add a folder")
+    user.click("Download here")
+    user.click("Models")
+    user.wait_until(lambda: len(user.workspace.shelf.listing.free_bytes) == 2)
+    user.pick("More", "Move to")
+    user.wait_until(lambda: not folder.exists() and user.workspace.shelf.ready)
+    user.click("Load")
+    user.wait_for("Loaded")
+    assert user.requests(Unload) and Path(user.requests(Load)[-1].model.checkpoint).parent == drive
+    assert user.workspace.library.download_place().models == drive
+
+
+def test_another_programs_model_is_offered_and_answers_once_added(
+    start: Callable[..., User], user_folder: Path
+) -> None:
+    blob = write_ollama(user_folder / ".ollama" / "models")
+    user = start()
+    user.click("Models")
+    assert "Ollama" in user.sees("ollama:llama:8b") and user.workspace.answering_model is None
+    user.click("Add")
+    user.click("Load")
+    user.wait_for("Loaded")
+    assert Path(user.requests(Load)[-1].model.checkpoint) == blob

@@ -114,7 +114,7 @@ def test_changed_settings_load_the_model_again(user: User) -> None:
 
 def test_the_theme_follows_the_system_until_one_is_chosen(user: User, monkeypatch: pytest.MonkeyPatch) -> None:
     def page_colour() -> str:
-        return user.window.grab().toImage().pixelColor(user.window.width() - 3, 300).name()
+        return user.window.grab().toImage().pixelColor(user.window.width() - 20, 300).name()
 
     monkeypatch.setattr(QStyleHints, "colorScheme", lambda _: Qt.ColorScheme.Dark)
     QGuiApplication.styleHints().colorSchemeChanged.emit(Qt.ColorScheme.Dark)

@@ -7,7 +7,16 @@ from typing import TypeVar
 
 from PySide6.QtCore import QEventLoop, Qt, QTimer
 from PySide6.QtTest import QTest
-from PySide6.QtWidgets import QAbstractButton, QComboBox, QLabel, QPlainTextEdit, QTextBrowser, QWidget
+from PySide6.QtWidgets import (
+    QAbstractButton,
+    QComboBox,
+    QLabel,
+    QLineEdit,
+    QPlainTextEdit,
+    QPushButton,
+    QTextBrowser,
+    QWidget,
+)
 
 from frostfire_app.ui.window import MainWindow
 from frostfire_engine import protocol
@@ -81,6 +90,19 @@ class User:
         assert index >= 0, f"{name} does not offer {text}"
         box.setCurrentIndex(index)
         box.activated.emit(index)
+
+    def enter(self, name: str, text: str) -> None:
+        field = self.find(QLineEdit, name)
+        field.selectAll()
+        field.insert(text)
+        QTest.keyClick(field, Qt.Key.Key_Return)
+
+    def pick(self, button: str, text: str) -> None:
+        """From the menu of that button."""
+        menu = self.find(QPushButton, button).menu()
+        menu.aboutToShow.emit()
+        (action,) = [action for action in menu.actions() if text in action.text()]
+        action.trigger()
 
     def send(self, text: str) -> None:
         edit = self.find(QPlainTextEdit, "Message")

@@ -4,7 +4,7 @@ from functools import partial
 
 from PySide6.QtWidgets import QSizePolicy
 
-from frostfire_app.state.library import Model
+from frostfire_app.state.library.library import Model
 from frostfire_app.state.workspace import Workspace
 from frostfire_app.ui import wording
 from frostfire_app.ui.fields import Choice
@@ -56,6 +56,7 @@ class Header(Frame):
         self._segments.setEnabled(session.can_begin)
         for name, button in self._modes.items():
             button.setChecked(name == mode)
+            button.setEnabled(model is None or model.can_run_in(name))
         drift = drift or "drift not measured yet"
         if mode is None:
             drift = f"automatic mode, {drift}"
@@ -70,9 +71,9 @@ class Header(Frame):
     def _mode_and_drift(self, model: Model) -> tuple[Mode | None, str]:
         session = self._workspace.session
         if session.loaded and session.is_current(model.files):
-            return session.loaded.facts.mode, wording.loaded_drift(session.loaded.facts)
+            return session.loaded.facts.mode, wording.loaded_drift(session.loaded.facts, model)
         options = self._workspace.preferences.options(model.files.name)
-        drifts = {calibration.mode: wording.drift(calibration.kl) for calibration in model.calibrations}
+        drifts = wording.drifts(model)
         return options.mode, drifts.get(options.mode, "") if options.mode and options.bits is None else ""
 
     def _switch_to(self, mode: Mode) -> None:

@@ -56,10 +56,10 @@ class Welcome(ScrollPage):
             parts.addWidget(part, 1)
         self._title, self._remark = Label(kind="heading"), Label(kind="muted", wrap=True)
         self._start = Button("Get started", self._on_start, icon="download", kind="primary")
-        self._cancel = Button("Cancel", lambda: workspace.shelf.cancel(self._suggestion.hub_id))
+        self._pause = Button("Pause", lambda: workspace.shelf.queue.pause(self._suggestion.name), icon="pause")
         self._progress, self._error = ProgressLine(), Banner(closable=False)
         words = column(self._title, self._remark, spacing=3)
-        offer = column(row(words, self._start, self._cancel, grow=words), self._progress, self._error, margins=18)
+        offer = column(row(words, self._start, self._pause, grow=words), self._progress, self._error, margins=18)
         other = Button("Choose a different model", show_models, kind="quiet")
         greeting = _greeting("Welcome to Frostfire", "Chat with an AI that runs entirely on this PC.")
         layout = column(STRETCH, greeting, parts, Frame("card", offer), row(STRETCH, other, STRETCH), STRETCH)
@@ -80,18 +80,18 @@ class Welcome(ScrollPage):
             self._suggestion = first_model(machine.ram_bytes)
         self._title.setText(f"Start with {self._suggestion.title}")
         self._remark.setText(f"{self._suggestion.remark} A {format_size(self._suggestion.download_bytes)} download.")
-        download = self._workspace.shelf.downloads.get(self._suggestion.hub_id)
-        running = download is not None and not download.error
+        download = self._workspace.shelf.queue.get(self._suggestion.name)
+        running = download is not None and download.state in ("waiting", "running")
         self._start.setVisible(not running)
         self._start.setEnabled(machine is not None)
-        self._cancel.setVisible(running)
+        self._pause.setVisible(running)
         self._progress.setVisible(running)
         self._error.say(download.error if download else "", warning=True)
         if download:
             self._progress.show_progress(wording.download_stage(download), download.done_bytes, download.total_bytes)
 
     def _on_start(self) -> None:
-        self._workspace.shelf.download(self._suggestion.hub_id, self._workspace.use)
+        self._workspace.shelf.queue.add(self._suggestion.name, self._workspace.use)
 
 
 class FirstQuestions(ScrollPage):

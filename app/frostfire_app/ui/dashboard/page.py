@@ -98,7 +98,7 @@ class DashboardPage(ScrollPage):
         parts = [
             wording.short_name(loaded.files.name),
             facts.mode or "LLM.int8()",
-            wording.loaded_drift(facts),
+            wording.loaded_drift(facts, self._workspace.shelf.named(loaded.files.name)),
             f"context of {facts.context:,} tokens",
             state or "Idle, showing the latest replies" * bool(self._workspace.session.activity.samples) or "Idle",
         ]

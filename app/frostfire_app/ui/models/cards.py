@@ -1,11 +1,15 @@
-"""The rows of the Models page."""
+"""A model on this PC, and what can be done with it."""
 
+from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
-from frostfire_app.state.library import Model
-from frostfire_app.state.shelf import Download, Shelf
+from PySide6.QtCore import QUrl
+from PySide6.QtGui import QDesktopServices
+from PySide6.QtWidgets import QMenu
+
+from frostfire_app.state.library.library import Model
 from frostfire_app.state.sizes import format_size
-from frostfire_app.state.suggestions import Suggestion
 from frostfire_app.state.workspace import Workspace
 from frostfire_app.ui import wording
 from frostfire_app.ui.calibration_line import CalibrationLine
@@ -18,13 +22,14 @@ from frostfire_app.ui.widgets import (
     Frame,
     Label,
     ProgressLine,
+    Question,
+    ShortLabel,
     column,
     plain_tooltip,
     row,
 )
-from frostfire_engine.protocol import MODES
+from frostfire_engine.protocol import MODES, Loaded, Mode
 
-MODE_CHOICES = (("Best for this PC", None), *((mode.title(), mode) for mode in MODES))
 CALIBRATE_HELP = (
     "Measures which neurons matter most, shrinks the model, and shares it between your graphics card and processor. "
     "You can chat meanwhile. For a calibrated model, it measures the drift again."
@@ -33,22 +38,27 @@ UNCALIBRATED = {
     False: "Not calibrated yet. That happens while you chat.",
     True: "Not calibrated yet, but ready to chat. Calibration goes on once it is loaded.",
 }
+ShowDetails = Callable[[str], object]
+
+
+def _titles(modes: list[Mode]) -> str:
+    return wording.listing([mode.title() for mode in modes])
 
 
 class ModelCard(Frame):
-    def __init__(self, workspace: Workspace, model: Model, show_chat: Action) -> None:
+    def __init__(self, workspace: Workspace, model: Model, show_chat: Action, show_details: ShowDetails) -> None:
         super().__init__("card")
-        self._workspace, self._model = workspace, model
+        self._workspace, self._model, self._show_details = workspace, model, show_details
         files, session = model.files, workspace.session
         self.setAccessibleName(files.name)
         self._size = Label(kind="small")
-        self._loaded = Label("Loaded", "fire-tag")
+        self._loaded, self._origin = Label(kind="fire-tag"), Label(kind="plain-tag")
         self._tags = {mode: Label(kind="frost-tag") for mode in MODES}
         for tag in self._tags.values():
             tag.setToolTip(plain_tooltip(wording.DRIFT_HELP))
-        self._hint = Label(kind="small")
+        self._hint = ShortLabel(kind="small")
         self._calibration = CalibrationLine(workspace)
-        self._problem, self._progress = Banner(closable=False), ProgressLine()
+        self._problem, self._progress, self._question = Banner(closable=False), ProgressLine(), Question()
 
         self._mode = Choice("Mode", partial(workspace.preferences.choose_mode, files.name))
         self._mode.setToolTip(plain_tooltip("\n".join(f"{mode.title()}: {wording.MODE_HELP[mode]}" for mode in MODES)))
@@ -57,21 +67,19 @@ class ModelCard(Frame):
         self._load = Button("Load", partial(workspace.use, files), icon="play", kind="primary")
         self._unload = Button("Unload", partial(session.release, files), icon="eject")
         self._chat = Button("Open chat", show_chat, icon="chat", kind="primary")
-        self._resume = Button("Resume", partial(workspace.shelf.download, files.name), icon="download", kind="primary")
-        self._cancel = Button("Cancel", session.stop)
+        self._resume = Button("Resume", partial(workspace.shelf.queue.add, files.name), icon="download", kind="primary")
+        self._cancel = Button("Cancel", self._on_cancel)
+        self._more, self._menu = Button("More", icon="more", icon_only=True), QMenu(self)
+        self._more.setMenu(self._menu)
+        self._menu.aboutToShow.connect(self._fill_menu)
         self._delete = Button("Delete model", self._confirm_delete, icon="trash", icon_only=True)
-        self._question_text = Label(wrap=True)
-        self._question = Frame("warning")
-        self._keep = Button("Keep", self._question.hide)
-        answers = Button("Delete", self._on_delete, kind="danger"), self._keep
-        self._question.setLayout(row(self._question_text, *answers, margins=(12, 8, 8, 8), grow=self._question_text))
-        self._question.hide()
 
-        title = Label(wording.short_name(files.name), "heading", wrap=True)
-        words = column(title, Label(files.name, "small", wrap=True), spacing=2)
+        words = column(
+            ShortLabel(wording.short_name(files.name), "heading"), ShortLabel(files.name, "small"), spacing=2
+        )
         buttons = self._mode, self._calibrate, self._unload, self._load, self._chat, self._resume, self._cancel
-        tags = row(self._loaded, *self._tags.values(), self._hint, STRETCH, self._size, spacing=6)
-        top = row(words, *buttons, self._delete, grow=words)
+        tags = row(self._loaded, self._origin, *self._tags.values(), self._hint, STRETCH, self._size, spacing=6)
+        top = row(words, *buttons, self._more, self._delete, grow=words)
         below = self._problem, self._question, self._progress, self._calibration
         self.setLayout(column(top, tags, *below, spacing=10, margins=16))
 
@@ -79,84 +87,121 @@ class ModelCard(Frame):
         self._model = model
         session, name = self._workspace.session, model.files.name
         job = session.job if session.job and session.job.model == name else None
-        idle = model.status == "ready" and job is None
+        chore = self._workspace.shelf.chores.get(name)
+        idle = model.status == "ready" and job is None and chore is None
         facts = session.loaded.facts if session.loaded and session.loaded.files == model.files else None
-        loaded = facts is not None
         current = session.is_current(model.files)
-        is_prepared = model.calibrations or model.has_first_weights
-        prepared = f" + {format_size(model.prepared_bytes)} prepared" if is_prepared else ""
-        self._size.setText(format_size(model.size_bytes) + prepared)
-        self._mode.offer(MODE_CHOICES, self._workspace.preferences.options(name).mode)
-        drifts = {calibration.mode: wording.drift(calibration.kl) for calibration in model.calibrations}
-        if facts and facts.mode:
-            drifts[facts.mode] = wording.loaded_drift(facts)
-        for mode, tag in self._tags.items():
-            tag.say(f"{mode.title()}  ·  {drifts[mode]}" if mode in drifts else "")
-        if facts:
-            self._hint.say("Calibrate checks this estimate." * (facts.calibrated and facts.kl_estimated))
-        else:
-            self._hint.say(UNCALIBRATED[model.has_first_weights] * (idle and not drifts))
-        self._calibration.refresh(wanted=loaded)
+        self._describe(facts, idle)
+        self._calibration.refresh(wanted=facts is not None)
         self._problem.say(model.problem or "", warning=model.status == "unavailable")
-        if job and job.progress:
+        if chore:
+            self._progress.show_progress(chore.stage, chore.done_bytes, chore.total_bytes)
+        elif job and job.progress:
             self._progress.show_progress(job.progress.stage, job.progress.done, job.progress.total)
         for widget, shown in (
-            (self._loaded, loaded),
             (self._mode, idle),
             (self._calibrate, idle and not (current and self._workspace.calibrator.attempt)),
             (self._load, idle and not current),
-            (self._unload, loaded),
+            (self._unload, facts is not None),
             (self._chat, current),
-            (self._resume, model.status == "unfinished"),
-            (self._cancel, job is not None),
-            (self._progress, job is not None),
+            (self._resume, model.status == "unfinished" and chore is None),
+            (self._cancel, job is not None or bool(chore and chore.total_bytes)),
+            (self._progress, job is not None or chore is not None),
         ):
             widget.setVisible(shown)
-        for control in (self._mode, self._calibrate, self._load, self._unload, self._delete, self._question):
-            control.setEnabled(session.can_begin)
-        self.setEnabled(name not in self._workspace.shelf.deleting)
+        free = session.can_begin and chore is None
+        for control in (
+            self._mode,
+            self._calibrate,
+            self._load,
+            self._unload,
+            self._more,
+            self._delete,
+            self._question,
+        ):
+            control.setEnabled(free)
+
+    def _describe(self, facts: Loaded | None, idle: bool) -> None:
+        model, preferences = self._model, self._workspace.preferences
+        chosen, drifts = preferences.options(model.files.name).mode, wording.drifts(model)
+        self._mode.offer([it for it in wording.MODE_CHOICES if it[1] is None or model.can_run_in(it[1])], chosen)
+        own = format_size(model.size_bytes) if model.has_original else "Original deleted"
+        is_prepared = model.calibrations or model.has_first_weights
+        self._size.setText(own + (f"  ·  {format_size(model.prepared_bytes)} prepared" if is_prepared else ""))
+        self._origin.say(model.origin)
+        self._loaded.say("" if facts is None else "Loaded" if facts.mode else "Loaded on the transformers engine")
+        if chosen and drifts and chosen not in drifts and not preferences.saved.keep_every_mode:
+            self._hint.say(f"Once calibrated, {chosen.title()} replaces {_titles(list(drifts))} on disk.")
+        elif facts:
+            self._hint.say("Calibrate checks this estimate." * (facts.calibrated and facts.kl_estimated))
+        else:
+            self._hint.say(UNCALIBRATED[model.has_first_weights] * (idle and not drifts))
+        if facts and facts.mode:
+            drifts[facts.mode] = wording.loaded_drift(facts, model)
+        for mode, tag in self._tags.items():
+            tag.say(f"{mode.title()}  ·  {drifts[mode]}" if mode in drifts else "")
+
+    def _fill_menu(self) -> None:
+        workspace, model = self._workspace, self._model
+        checkpoint, ready = Path(model.files.checkpoint), model.status == "ready"
+        folder = QUrl.fromLocalFile(str(checkpoint if checkpoint.is_dir() else checkpoint.parent))
+        actions: dict[str, Action] = {"Open its folder": partial(QDesktopServices.openUrl, folder)}
+        if ready:
+            actions["Show how it runs on this PC"] = partial(self._show_details, model.files.name)
+        is_movable = model.downloaded or model.prepared_bytes
+        for place, free in workspace.shelf.listing.free_bytes.items():
+            if is_movable and free is not None and not model.is_moved_to(place):
+                what = "Move" if model.downloaded else "Move its prepared copy"
+                actions[f"{what} to {place.models}"] = partial(workspace.move, model.files, place)
+        for calibration in model.calibrations if len(model.calibrations) > 1 else ():
+            actions[f"Keep only {calibration.mode.title()}…"] = partial(self._confirm_keep_only, calibration.mode)
+        if not model.has_original:
+            actions["Download the original again"] = partial(workspace.shelf.queue.add, model.files.name)
+        elif ready and model.downloaded and model.calibrations:
+            actions["Delete the original…"] = self._confirm_drop
+        self._menu.clear()
+        for text, action in actions.items():
+            self._menu.addAction(text.replace("&", "&&")).triggered.connect(lambda _=False, action=action: action())
+
+    def _on_cancel(self) -> None:
+        if chore := self._workspace.shelf.chores.get(self._model.files.name):
+            chore.cancel.set()
+        else:
+            self._workspace.session.stop()
 
     def _confirm_delete(self) -> None:
         model = self._model
         freed = format_size(model.prepared_bytes + model.size_bytes * model.downloaded)
-        kept = "Your chats stay." if model.downloaded else "The model's own folder and your chats stay."
-        self._question_text.setText(f"Delete this model? That frees {freed}. {kept}")
-        self._question.show()
-        self._keep.setFocus()
+        kept = "Your chats stay." if model.downloaded else "The model's own files and your chats stay."
+        delete = partial(self._workspace.delete, model.files)
+        self._question.ask(f"Delete this model? That frees {freed}. {kept}", "Delete", delete)
 
-    def _on_delete(self) -> None:
-        self._question.hide()
-        self._workspace.delete(self._model.files)
+    def _confirm_keep_only(self, kept: Mode) -> None:
+        model = self._model
+        others = _titles([calibration.mode for calibration in model.calibrations if calibration.mode != kept])
+        way_back = "another calibration" if model.has_original else "a new download and calibration"
+        keep = partial(self._workspace.keep_only, model.files, kept)
+        self._question.ask(f"Delete {others}? Going back takes {way_back}.", "Delete", keep)
 
-
-class DownloadCard(Frame):
-    def __init__(self, shelf: Shelf, name: str) -> None:
-        super().__init__("card")
-        title = Label(name, "heading", wrap=True)
-        self._retry = Button("Try again", partial(shelf.download, name), icon="retry")
-        self._cancel = Button("Cancel download", partial(shelf.cancel, name))
-        self._progress, self._error = ProgressLine(), Banner(closable=False)
-        top = row(title, self._retry, self._cancel, grow=title)
-        self.setLayout(column(top, self._progress, self._error, spacing=10, margins=16))
-
-    def show_download(self, download: Download) -> None:
-        self._progress.show_progress(wording.download_stage(download), download.done_bytes, download.total_bytes)
-        self._progress.setVisible(not download.error)
-        self._error.say(download.error, warning=True)
-        self._retry.setVisible(bool(download.error))
-        self._cancel.relabel("Dismiss" if download.error else "Cancel download")
+    def _confirm_drop(self) -> None:
+        model = self._model
+        lost = _titles([mode for mode in MODES if not model.is_ready_in(mode)])
+        kept = _titles([calibration.mode for calibration in model.calibrations])
+        text = f"Delete the original? That frees {format_size(model.size_bytes)}, and {kept} will go on working. "
+        text += (
+            f"You lose {lost} until you download it again." if lost else "Mending or exporting it needs the original."
+        )
+        self._question.ask(text, "Delete", partial(self._workspace.drop_original, model))
 
 
-class SuggestionCard(Frame):
-    def __init__(self, shelf: Shelf, suggestion: Suggestion) -> None:
-        size = format_size(suggestion.download_bytes)
-        self._download = Button(size, partial(shelf.download, suggestion.hub_id), icon="download")
-        self._download.setAccessibleName(f"Download {suggestion.title}, {size}")
-        self._state = Label(kind="frost-tag")
-        words = column(Label(suggestion.title, "strong"), Label(suggestion.remark, "small", wrap=True), spacing=2)
-        super().__init__("card", row(words, self._download, self._state, margins=14, grow=words))
+class FoundCard(Frame):
+    """Another program's model."""
 
-    def show_state(self, state: str) -> None:
-        """With no state, it offers the download."""
-        self._state.say(state)
-        self._download.setVisible(not state)
+    def __init__(self, workspace: Workspace, model: Model, show_details: ShowDetails) -> None:
+        name = model.files.name
+        title = ShortLabel(name, "strong")
+        facts = Label(model.origin, "plain-tag"), Label(format_size(model.size_bytes), "small")
+        check = Button("Will it run?", partial(show_details, name))
+        add = Button("Add", partial(workspace.shelf.adopt, model.files.checkpoint), icon="plus")
+        super().__init__("card", row(title, *facts, check, add, spacing=10, margins=(16, 10, 12, 10), grow=title))
+        self.setAccessibleName(name)

@@ -3,24 +3,18 @@
 from functools import partial
 from typing import Any
 
-from PySide6.QtWidgets import QCheckBox, QWidget
+from PySide6.QtWidgets import QCheckBox
 
 from frostfire_app.state.sizes import format_size
 from frostfire_app.state.workspace import Workspace
 from frostfire_app.ui import wording
 from frostfire_app.ui.fields import Choice, Number
-from frostfire_app.ui.widgets import STRETCH, Banner, Frame, Label, ScrollPage, column, row
+from frostfire_app.ui.settings.folders import FolderSettings
+from frostfire_app.ui.settings.network import NetworkSettings
+from frostfire_app.ui.settings.rows import section, setting
+from frostfire_app.ui.widgets import STRETCH, Banner, Frame, Label, ScrollPage, column
 
-CONTEXTS = (1024, 2048, 4096, 8192, 16384, 32768, 65536, 131072)
 THEMES = (("Follow the system", "system"), ("Light", "light"), ("Dark", "dark"))
-
-
-def _setting(control: QWidget, meaning: str | Label) -> Frame:
-    remark = meaning if isinstance(meaning, Label) else Label(meaning, "small", wrap=True)
-    words = column(Label(control.accessibleName(), "strong"), remark, spacing=2)
-    control.setFixedWidth(300)
-    control.setAccessibleDescription(remark.text())
-    return Frame(layout=row(words, control, spacing=24, grow=words))
 
 
 class SettingsPage(ScrollPage):
@@ -43,18 +37,24 @@ class SettingsPage(ScrollPage):
         self._theme = Choice("Theme", partial(change, "theme"))
         self._stale = Banner(closable=False)
         engine = column(
-            _setting(self._gpu, self._gpu_remark),
-            _setting(self._vram, "How much of the card's memory to use. Lower it to leave room for a game."),
-            _setting(self._context, "How much of a chat the model keeps in mind. More takes more memory."),
-            _setting(self._threads, "How many processor cores to use."),
-            _setting(self._drafting, "Guesses several words and checks them at once. As good, and often quicker."),
-            _setting(self._own_chats, "Fits the next calibration to a few recent chats. They never leave this PC."),
+            setting(self._gpu, self._gpu_remark),
+            setting(self._vram, "How much of the card's memory to use. Lower it to leave room for a game."),
+            setting(self._context, "How much of a chat the model keeps in mind. More takes more memory."),
+            setting(self._threads, "How many processor cores to use."),
+            setting(self._drafting, "Guesses several words and checks them at once. As good, and often quicker."),
+            setting(self._own_chats, "Fits the next calibration to a few recent chats. They never leave this PC."),
             spacing=18,
             margins=18,
         )
-        look = column(_setting(self._theme, "Light or dark."), margins=18)
-        parts = Label("Settings", "title"), Frame("card", engine), Frame("card", look), self._stale
-        super().__init__(column(*parts, STRETCH, spacing=16, margins=24), 1000)
+        look = column(setting(self._theme, "Light or dark."), margins=18)
+        parts = (
+            Label("Settings", "title"),
+            section("Engine", Frame("card", engine), self._stale),
+            section("Model folders", FolderSettings(workspace)),
+            section("Downloads", NetworkSettings(workspace)),
+            section("Appearance", Frame("card", look)),
+        )
+        super().__init__(column(*parts, STRETCH, spacing=20, margins=24), 1000)
         self._workspace = workspace
         workspace.changed.add(self._refresh)
         self._refresh()
@@ -65,8 +65,7 @@ class SettingsPage(ScrollPage):
         self._offer_cards(options.gpu)
         self._vram.show_value(options.vram_gib)
         self._vram.setEnabled(options.gpu != "off")
-        contexts = sorted({*CONTEXTS, options.context or CONTEXTS[0]})
-        self._context.offer([("Automatic", None), *((f"{size:,} tokens", size) for size in contexts)], options.context)
+        self._context.offer(wording.context_choices(options.context), options.context)
         self._threads.show_value(options.threads)
         self._drafting.setChecked(options.drafting)
         self._own_chats.setChecked(preferences.saved.calibrate_on_chats)

@@ -1,18 +1,21 @@
 import errno
+import json
 import os
 import shutil
+import time
 from pathlib import Path
 from threading import Event
 from types import SimpleNamespace
 
 import pytest
 
-from frostfire_app.state import downloads
-from frostfire_app.state.library import Library
+from frostfire_app.state.library.library import Library
 from frostfire_engine.errors import CancelledError, UserError
-from tests.app.stub_hub import FILES, WEIGHTS, Repository
+from tests.app import models
+from tests.app.models import contents
+from tests.app.stub_hub import FILES, QUANTISED, WEIGHTS, Repository
 
-NAME = "acme/tiny"
+NAME, GGUF = "acme/tiny", "acme/tiny-GGUF"
 SHARDED = {
     "config.json": b"{}",
     "tokenizer.json": b"[]",
@@ -23,12 +26,8 @@ SHARDED = {
 }
 
 
-def pull(library, name=NAME, on_progress=lambda *_: None, cancel=None):
-    return Path(downloads.pull(library, name, on_progress, cancel).checkpoint)
-
-
-def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir() if path.name != "frostfire-download.json"}
+def pull(*arguments, **options):
+    return Path(models.pull(*arguments, **options).checkpoint)
 
 
 def statuses_after_restart(library):
@@ -39,13 +38,15 @@ def interrupt(library, hub):
     hub.drop_at(0.4, times=99)
     with pytest.raises(UserError, match="again to resume"):
         pull(library)
-    hub.drops_left = 0
+    hub.faults = []
 
 
-def test_a_mirror_serves_the_listing_and_only_the_needed_files(library, stub_hub):
+@pytest.mark.parametrize("lists_sizes", [True, False])
+def test_a_mirror_serves_the_listing_and_only_the_needed_files(library, stub_hub, lists_sizes):
+    stub_hub.lists_sizes = lists_sizes
     stub_hub.repositories[NAME].files |= {"modeling.py": b"exit()", "pytorch_model.bin": b"x", "onnx/model.onnx": b"x"}
     progress = []
-    assert contents(pull(library, on_progress=lambda *counts: progress.append(counts))) == FILES
+    assert contents(pull(library, on_progress=lambda _, *counts: progress.append(counts))) == FILES
     total = sum(map(len, FILES.values()))
     assert progress == sorted(progress) and progress[-1] == (total, total)
     assert stub_hub.requests[0][1].startswith(f"/api/models/{NAME}")
@@ -100,11 +101,10 @@ def test_two_revisions_never_mix(library, stub_hub):
 
 
 def test_wrong_bytes_never_get_the_files_name(library, stub_hub):
-    stub_hub.corrupts_weights = True
+    stub_hub.faults = [("wrong bytes", 0.5)] * 2
     with pytest.raises(UserError, match=r"model\.safetensors does not match its published checksum"):
         pull(library)
     assert statuses_after_restart(library) == ["unfinished"]
-    stub_hub.corrupts_weights = False
     assert contents(pull(library)) == FILES
 
 
@@ -117,7 +117,7 @@ def test_a_file_cut_short_later_is_fetched_again(library, stub_hub):
 def test_cancelling_keeps_what_has_arrived(library, stub_hub):
     cancel = Event()
     with pytest.raises(CancelledError):
-        pull(library, on_progress=lambda done, _: done > 1000 and cancel.set(), cancel=cancel)
+        pull(library, on_progress=lambda _, done, __: done > 1000 and cancel.set(), cancel=cancel)
     assert statuses_after_restart(library) == ["unfinished"]
     assert contents(pull(library)) == FILES
     assert stub_hub.ranges_asked("model.safetensors").count(None) == 1
@@ -137,7 +137,7 @@ def test_a_resumed_download_needs_room_only_for_the_rest(library, stub_hub, monk
 
 
 def test_a_drive_that_fills_midway_gets_a_plain_message_and_resumes(library, stub_hub):
-    def fill(done, _):
+    def fill(_, done, __):
         if done > 1000:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
@@ -153,7 +153,7 @@ def test_a_gated_model_says_where_to_get_access(library, stub_hub, monkeypatch, 
     with pytest.raises(UserError) as refused:
         pull(library)
     assert f"accept its licence at {stub_hub.address}/{NAME}" in str(refused.value)
-    assert f"HF_TOKEN to a token from {stub_hub.address}/settings/tokens" in str(refused.value)
+    assert f"a token from {stub_hub.address}/settings/tokens in Settings or as HF_TOKEN" in str(refused.value)
     monkeypatch.setenv("HF_TOKEN", "hf_right")
     assert contents(pull(library)) == FILES
 
@@ -189,8 +189,10 @@ def test_shards_are_one_model_with_the_summed_size(library, stub_hub):
     [
         ({name: SHARDED[name] for name in list(SHARDED)[:-1]}, "lacks model-00002-of-00002.safetensors"),
         (SHARDED | {"model.safetensors.index.json": b'{"weight_map": {"a": "../x.safetensors"}}'}, "is damaged"),
-        ({"config.json": b"{}", "pytorch_model.bin": b"x"}, "choose a model with safetensors weights"),
-        ({"x-00001-of-00002.gguf": b"x", "x-00002-of-00002.gguf": b"x"}, "GGUF format"),
+        ({"config.json": b"{}", "model.onnx": b"x", "mmproj-F16.gguf": b"x"}, "holds no model that Frostfire can read"),
+        ({"x-00001-of-00002.gguf": b"x"}, "lacks x-00002-of-00002.gguf"),
+        ({"../x.gguf": b"x", "a\\..\\x.gguf": b"x", "C:x.gguf": b"x"}, "holds no model"),
+        ({"x-Q2_K.gguf": b"x", "x-Q3_K.gguf": b"xx"}, "name one of Q2_K, Q3_K, as in acme/tiny:Q2_K"),
     ],
 )
 def test_a_repository_that_cannot_work_is_refused_before_downloading(library, stub_hub, files, complaint):
@@ -205,4 +207,69 @@ def test_a_second_download_of_the_same_model_is_told_to_wait(library, stub_hub):
         with pytest.raises(UserError, match="already being downloaded"):
             pull(library)
 
-    assert contents(pull(library, on_progress=lambda done, _: done == 0 and pull_again())) == FILES
+    assert contents(pull(library, on_progress=lambda _, done, __: done == 0 and pull_again())) == FILES
+
+
+def test_older_weights_come_with_all_their_shards(library, stub_hub):
+    def older(text):
+        return text.replace("model", "pytorch_model").replace("safetensors", "bin")
+
+    files = {older(name): older(content.decode()).encode() for name, content in SHARDED.items()}
+    stub_hub.repositories[NAME] = Repository(files | {"training_args.bin": b"x"})
+    assert contents(pull(library)) == files
+
+
+@pytest.mark.parametrize("text", [GGUF, f"{GGUF}:q4_k_m", f"{{hub}}/{GGUF}/blob/main/tiny-Q4_K_M.gguf"])
+def test_only_the_chosen_quantisation_is_fetched_and_then_needs_no_network(library, stub_hub, text):
+    path = pull(library, text.format(hub=stub_hub.address))
+    assert path.read_bytes() == QUANTISED["tiny-Q4_K_M.gguf"] and stub_hub.files_asked() == {path.name}
+    assert [model.files.name for model in library.models()] == [f"{GGUF}:Q4_K_M"]
+    stub_hub.requests.clear()
+    assert {pull(library, name) for name in (text.format(hub=stub_hub.address), GGUF, str(path))} == {path}
+    assert not stub_hub.requests
+
+
+def test_an_id_alone_never_means_whichever_quantisation_is_here(library, stub_hub):
+    pull(library, f"{GGUF}:Q6_K")
+    assert pull(library, GGUF).name == "tiny-Q4_K_M.gguf"
+    with pytest.raises(UserError, match="has no model F16: name one of Q4_K_M, Q6_K, Q8_0"):
+        pull(library, f"{GGUF}:F16")
+
+
+def test_a_link_to_any_part_fetches_the_whole_split_model(library, stub_hub):
+    first = pull(library, f"{stub_hub.address}/{GGUF}/resolve/main/Q8_0/tiny-Q8_0-00002-of-00002.gguf")
+    parts = {path.removeprefix("Q8_0/"): content for path, content in QUANTISED.items() if "Q8_0" in path}
+    assert first.name == min(parts) and contents(first.parent) == parts
+    (model,) = library.models()
+    assert model.files.name == f"{GGUF}:Q8_0" and model.size_bytes >= sum(map(len, parts.values()))
+
+
+def test_a_download_stays_at_the_revision_at_which_it_began(library, stub_hub):
+    interrupt(library, stub_hub)
+    begun = stub_hub.repositories[NAME]
+    stub_hub.repositories[NAME] = Repository(FILES | {"model.safetensors": WEIGHTS[::-1]}, older={"v1": begun})
+    assert contents(pull(library)) == FILES
+    assert stub_hub.ranges_asked("model.safetensors").count(None) == 1
+
+
+def test_another_branch_is_another_model(library, stub_hub):
+    branch = stub_hub.repositories[NAME].older["v1"] = Repository(FILES | {"config.json": b"{ }"})
+    assert contents(pull(library)) == FILES
+    assert contents(pull(library, f"{stub_hub.address}/{NAME}/tree/v1")) == branch.files
+    assert [model.files.name for model in library.models()] == [NAME, f"{NAME}@v1"]
+
+
+def test_a_download_that_the_last_release_began_is_listed_and_resumed(library, stub_hub):
+    files = [{"name": name, "size": len(content), "digest": None} for name, content in FILES.items()]
+    record = {"version": 1, "hub_id": NAME, "revision": stub_hub.repositories[NAME].revision, "files": files}
+    begun = {"frostfire-download.json": json.dumps(record).encode(), "model.safetensors.part": WEIGHTS[:1000]}
+    models.write_model(library.models_folder / "acme--tiny", begun)
+    assert statuses_after_restart(library) == ["unfinished"]
+    assert contents(pull(library)) == FILES and stub_hub.ranges_asked("model.safetensors") == ["bytes=1000-"]
+
+
+def test_the_speed_limit_holds_the_transfer_back(library, stub_hub, configure):
+    configure(speed_limit_mib=len(WEIGHTS) / 2**20 / 0.3)
+    began = time.monotonic()
+    pull(library)
+    assert time.monotonic() - began >= 0.3

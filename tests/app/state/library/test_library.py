@@ -1,3 +1,4 @@
+import hashlib
 import json
 import os
 import shutil
@@ -5,31 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from frostfire_app.state import downloads
-from frostfire_app.state.library import NotDownloadedError
-from frostfire_engine import prepared
+from frostfire_app.state.library.library import NotDownloadedError
 from frostfire_engine.errors import UserError
-from tests.app.stub_hub import FILES
-
-
-def write_model(folder, files=FILES):
-    folder.mkdir(parents=True)
-    for name, content in files.items():
-        (folder / name).write_bytes(content)
-    return folder
-
-
-def write_cached(files=FILES, revision="a" * 40, cache=None):
-    repository = Path(cache or os.environ["HF_HUB_CACHE"], "models--acme--tiny")
-    (repository / "refs").mkdir(parents=True, exist_ok=True)
-    (repository / "refs" / "main").write_text(revision)
-    return write_model(repository / "snapshots" / revision, files)
-
-
-def calibrate(files):
-    store = prepared.store_folder(Path(files.prepared), "exact")
-    store.mkdir(parents=True)
-    prepared.save_calibration(store, prepared.Calibration("exact", 0.002, 8.0))
+from tests.app.models import calibrate, pull, write_cached, write_model
+from tests.app.stub_hub import FILES, gguf
 
 
 def link(library, name, target):
@@ -69,7 +49,7 @@ def test_a_damaged_bookmark_is_mended_and_a_newer_one_is_kept(library, tmp_path)
 
 
 def test_deleting_a_download_removes_it_and_nothing_else(library, stub_hub):
-    files = downloads.pull(library, "acme/tiny", lambda *_: None)
+    files = pull(library)
     calibrate(files)
     write_model(library.models_folder / "mine")
     library.delete(files)
@@ -112,7 +92,7 @@ def test_a_file_in_place_of_its_folder_is_explained(library, tmp_path):
 
 def test_a_cached_model_is_used_where_it_lies_and_never_deleted(library, stub_hub):
     snapshot = write_cached()
-    files = downloads.pull(library, "Acme/Tiny", lambda *_: None)
+    files = pull(library, "Acme/Tiny")
     assert (files.name, Path(files.checkpoint)) == ("acme/tiny", snapshot)
     assert not stub_hub.requests
     assert [(model.files, model.downloaded) for model in library.models()] == [(files, False)]
@@ -150,3 +130,46 @@ def test_a_newer_cached_revision_is_prepared_anew(library):
     shutil.rmtree(older)
     listed = {model.files.name: model.status for model in library.models()}
     assert listed == {"acme/tiny": "ready", str(older): "unavailable"}
+
+
+def test_a_split_gguf_is_one_model_with_the_summed_size_and_an_absent_part_is_named(library):
+    parts = {f"x-0000{number}-of-00002.gguf": gguf(bytes(number)) for number in (1, 2)}
+    folder = write_model(library.models_folder / "模型 тест é", parts | {"mmproj-x.gguf": gguf()})
+    first, second = (folder / name for name in parts)
+    (model,) = library.models()
+    assert (Path(model.files.checkpoint), model.size_bytes) == (first, sum(map(len, parts.values())))
+    assert library.resolve(str(second)) == library.resolve(str(folder)) == model.files
+    for absent in (first, second):
+        content = absent.read_bytes()
+        absent.unlink()
+        (model,) = library.models()
+        assert model.status == "unavailable" and f"lacks {absent.name}" in model.problem
+        absent.write_bytes(content)
+
+
+@pytest.mark.parametrize(
+    ("name", "complaint"),
+    [
+        ("", r"holds several models \(Q4_0, Q8_0, page.gguf\)"),
+        ("mmproj-x.gguf", "only a model's image encoder"),
+        ("page.gguf", "is not a GGUF file"),
+        ("absent.gguf", "does not exist"),
+    ],
+)
+def test_a_path_that_is_not_one_gguf_model_gets_a_sentence(library, tmp_path, name, complaint):
+    files = dict.fromkeys(("a-Q4_0.gguf", "a-Q8_0.gguf", "mmproj-x.gguf"), gguf()) | {"page.gguf": b"<html>"}
+    with pytest.raises(UserError, match=complaint):
+        library.resolve(str(write_model(tmp_path, files) / name))
+    assert library.models() == []
+
+
+def test_what_the_last_release_prepared_from_a_users_folder_is_still_found(library, tmp_path):
+    folder = write_model(tmp_path / "model")
+    key = f"model-{hashlib.sha256(os.fsencode(folder)).hexdigest()[:12]}"
+    stored = {
+        f"{key}.json": {"version": 1, "checkpoint": str(folder)},
+        f"{key}/fast/calibration.json": {"version": 1, "mode": "fast", "kl": 0.05, "bits_per_weight": 4.5},
+    }
+    write_model(library.home / "prepared", {name: json.dumps(fields).encode() for name, fields in stored.items()})
+    (model,) = library.models()
+    assert model.is_ready_in("fast") and not model.came_quantised

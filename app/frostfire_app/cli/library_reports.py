@@ -1,0 +1,63 @@
+"""Models on the Hub and on this PC, as JSON fields and in words."""
+
+from dataclasses import replace
+from typing import Any
+
+from frostfire_app.cli.reports import table
+from frostfire_app.state.hub.reference import Reference
+from frostfire_app.state.hub.repository import Repository, Summary
+from frostfire_app.state.library.library import Model
+from frostfire_app.state.sizes import format_size
+
+
+def searched(found: list[Summary]) -> str:
+    rows = [
+        (it.hub_id, f"{it.downloads:,}", f"{it.likes:,}", it.updated, it.licence + " (gated)" * it.gated)
+        for it in found
+    ]
+    return table(("Model", "Downloads", "Likes", "Updated", "Licence"), *rows) if rows else "No model matches."
+
+
+def choice_fields(reference: Reference, repository: Repository) -> list[dict[str, Any]]:
+    if not repository.variants:
+        repository.choose(reference)  # says why there are none
+    return [
+        {"name": replace(reference, choice=it.label).name, "download_bytes": it.size, "problem": it.problem or None}
+        for it in repository.variants
+    ]
+
+
+def choices(fields: list[dict[str, Any]]) -> str:
+    return table(*((it["name"], it["problem"] or format_size(it["download_bytes"])) for it in fields))
+
+
+def model_fields(model: Model) -> dict[str, object]:
+    return {
+        "name": model.files.name,
+        "path": model.files.checkpoint,
+        "status": model.status,
+        "problem": model.problem,
+        "origin": _origin(model),
+        "size_bytes": model.size_bytes,
+        "prepared_bytes": model.prepared_bytes,
+        "modes": [calibration.mode for calibration in model.calibrations],
+        "has_original": model.has_original,
+    }
+
+
+def listed(models: list[Model]) -> str:
+    rows = [
+        (
+            model.files.name,
+            _origin(model),
+            format_size(model.size_bytes) if model.has_original else "dropped",
+            format_size(model.prepared_bytes) if model.prepared_bytes else "",
+            model.problem or ", ".join(calibration.mode for calibration in model.calibrations),
+        )
+        for model in models
+    ]
+    return table(("Model", "From", "Size", "Prepared", "Modes"), *rows) if rows else "There are no models yet."
+
+
+def _origin(model: Model) -> str:
+    return model.origin or ("download" if model.downloaded else "own files")

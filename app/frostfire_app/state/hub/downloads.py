@@ -1,0 +1,111 @@
+"""Brings a model from the Hub into the library."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from threading import Event
+from typing import TYPE_CHECKING
+
+from frostfire_app.state.hub.pace import Throttle
+from frostfire_app.state.hub.reference import Reference
+from frostfire_app.state.library import manifest, places
+from frostfire_app.state.library.library import Library, NotDownloadedError
+from frostfire_app.state.library.manifest import HubFile, Manifest
+from frostfire_engine.errors import UserError
+from frostfire_engine.protocol import ModelFiles
+
+if TYPE_CHECKING:
+    from frostfire_app.state.hub.client import Hub
+
+OnProgress = Callable[[str, int, int], None]  # what is being done, bytes here, bytes in all
+
+
+def pull(
+    library: Library, model: str, on_progress: OnProgress, cancel: Event | None = None, *, original: bool = False
+) -> ModelFiles:
+    """Resolve `model`, downloading whatever it lacks; with `original`, also an original that was dropped.
+
+    Blocks, and calls `on_progress` very often. Raises UserError, or CancelledError soon after `cancel` is set; what has
+    arrived is kept for the next pull.
+    """
+    try:
+        return library.resolve(model, original=original)
+    except NotDownloadedError as missing:
+        reference = missing.reference
+
+    from frostfire_app.state.hub.client import Hub  # a model that is here never pays for this import
+
+    hub = Hub(library.settings())
+    reference, wanted = _describe(library, hub, reference)
+    if reference.choice:  # only the listing tells which file an id or a label means, and that may be here already
+        with suppress(NotDownloadedError):
+            return library.look_up(replace(reference, choice=wanted.files[0].hub_path), original=original)
+    folder = library.download_folder(reference)
+    with places.locked(library.home, folder.name, f"{reference.name} is already being downloaded or moved"):
+        try:
+            _download(library, hub, reference.name, folder, wanted, on_progress, cancel or Event())
+        except OSError as error:
+            raise places.write_error(folder.parent, error, "download again to resume") from error
+    return library.files_of(folder)
+
+
+def _describe(library: Library, hub: "Hub", reference: Reference) -> tuple[Reference, Manifest]:
+    """A download that has begun stays at its revision for as long as the Hub has that."""
+    from frostfire_app.state.hub.refusals import NotFoundError
+
+    if begun := library.begun_download(reference):
+        with suppress(NotFoundError):
+            repository = hub.repository(replace(reference, revision=begun.revision))
+            return reference, hub.describe(repository, repository.choose(reference))
+    repository = hub.repository(reference)
+    variant = repository.choose(reference)
+    return replace(reference, choice=variant.label), hub.describe(repository, variant)
+
+
+def _download(
+    library: Library, hub: "Hub", name: str, folder: Path, wanted: Manifest, on_progress: OnProgress, cancel: Event
+) -> None:
+    from frostfire_app.state.hub.transfer import Transfer
+
+    if manifest.is_download(folder):
+        wanted = _drop_outdated(library, folder, wanted)
+    elif folder.exists():
+        raise UserError(f"{folder} is in the way of the download: rename or move it.")
+    here = {file: file.bytes_in(folder) for file in wanted.files}
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    places.check_space(name, folder if folder.exists() else folder.parent, wanted.size - sum(here.values()))
+    _begin(folder, wanted)
+
+    def on_bytes(file: HubFile, count: int, stage: str) -> None:
+        here[file] = count
+        on_progress(stage, sum(here.values()), wanted.size)
+
+    throttle = Throttle(lambda: max(library.settings().speed_limit_mib or 0, 0) * 2**20)
+    transfer = Transfer(hub, wanted, folder, throttle, cancel, on_bytes)
+    for file in wanted.files:
+        if not file.is_in(folder):
+            transfer.fetch(file)
+
+
+def _drop_outdated(library: Library, folder: Path, wanted: Manifest) -> Manifest:
+    """Two revisions must never mix. What was prepared from a dropped original stays in use meanwhile."""
+    begun = manifest.load(folder)
+    if begun.revision != wanted.revision:
+        for file in begun.files:
+            if file.digest is None or file not in wanted.files:
+                if not begun.has_description:
+                    library.delete_prepared(library.files_of(folder))
+                file.remove_from(folder)
+    return replace(wanted, has_description=begun.has_description)
+
+
+def _begin(folder: Path, wanted: Manifest) -> None:
+    """A new folder appears with its manifest already inside, or it would pass for one of the user's."""
+    if folder.exists():
+        manifest.save(folder, wanted)
+        return
+    staging = folder.with_name(f".{folder.name}")
+    staging.mkdir(exist_ok=True)
+    manifest.save(staging, wanted)
+    staging.rename(folder)

@@ -1,0 +1,55 @@
+"""What the names of GGUF files tell: which are models, which belong together, and how each is quantised."""
+
+import hashlib
+import re
+from collections.abc import Iterable
+from pathlib import PurePosixPath
+
+NOT_A_MODEL = re.compile(r"mmproj|^mtp-|(^|[._-])imatrix(_unsloth)?\.gguf$", re.IGNORECASE)
+QUANTISATION = re.compile(
+    r"(?<![A-Z0-9])(?:UD-)?(?:[IT]?Q\d(?:_[A-Z0-9]{1,3})*|B?FP?(?:16|32)|(?:MX|NV)FP4)(?![A-Z0-9])"
+)
+LONGEST_LABEL = 80
+
+
+def is_model_name(name: str) -> bool:
+    return name.lower().endswith(".gguf") and not name.startswith(".") and not NOT_A_MODEL.search(name)
+
+
+def all_parts(path: str) -> tuple[str, ...]:
+    """The paths of all of a model's files, from that of any one. Folders are divided by slashes."""
+    from frostfire_engine.checkpoints.gguf.header import part_names  # imports numpy
+
+    folder, slash, name = path.rpartition("/")
+    return tuple(f"{folder}{slash}{part}" for part in part_names(name))
+
+
+def by_label(paths: Iterable[str]) -> dict[str, tuple[str, ...]]:
+    """Each model's parts, present or not, under a label that is unique here and safe in a folder's name."""
+    models = sorted({all_parts(path) for path in paths if is_model_name(PurePosixPath(path).name)})
+    labels = [quantisation(parts[0]) for parts in models]
+    for longer in (_stem, _hashed):
+        folded = [label.casefold() for label in labels]
+        labels = [
+            label if label and folded.count(label.casefold()) == 1 else longer(parts[0])
+            for label, parts in zip(labels, models, strict=True)
+        ]
+    return dict(zip(labels, models, strict=True))
+
+
+def quantisation(path: str) -> str:
+    return "".join(QUANTISATION.findall(path.upper())[-1:])
+
+
+def nominal_bits(label: str) -> int | None:
+    digits = re.search(r"\d+", quantisation(label))
+    return int(digits[0]) if digits else None
+
+
+def _stem(path: str) -> str:
+    stem = re.sub(r"(-\d{5}-of-\d{5})?\.gguf$", "", path, flags=re.IGNORECASE)
+    return re.sub(r"[^\w.]+", "-", stem)[-LONGEST_LABEL:].strip("-.")
+
+
+def _hashed(path: str) -> str:
+    return f"{_stem(path)}-{hashlib.sha256(path.encode(errors='replace')).hexdigest()[:8]}"

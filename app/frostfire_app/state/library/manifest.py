@@ -1,0 +1,82 @@
+"""The record that marks a folder as Frostfire's download, and lists what it holds once it is whole."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path, PureWindowsPath
+
+from frostfire_app.state.library.checkpoint_files import WEIGHT_SUFFIXES
+from frostfire_engine import records
+from frostfire_engine.errors import UserError
+
+FILE_NAME = "frostfire-download.json"
+DESCRIPTION_FOLDER = "description"
+VERSION = 2
+REMEDY = "delete the model and download it again"
+
+
+@dataclass(frozen=True)
+class HubFile:
+    name: str
+    size: int
+    digest: str | None  # SHA-256 of a large file, git's blob id of a small one; None if the Hub gave neither
+    hub_folder: str = ""  # within the repository; here, all files lie side by side
+
+    @property
+    def hub_path(self) -> str:
+        return f"{self.hub_folder}/{self.name}" if self.hub_folder else self.name
+
+    def is_in(self, folder: Path) -> bool:
+        """A file gets its real name only after it has been verified. The user may then edit any but the weights."""
+        path = folder / self.name
+        return path.is_file() and (path.suffix.lower() not in WEIGHT_SUFFIXES or path.stat().st_size == self.size)
+
+    def part_in(self, folder: Path) -> Path:
+        return folder / f"{self.name}.part"
+
+    def bytes_in(self, folder: Path) -> int:
+        part = self.part_in(folder)
+        return self.size if self.is_in(folder) else min(part.stat().st_size, self.size) if part.exists() else 0
+
+    def remove_from(self, folder: Path) -> None:
+        (folder / self.name).unlink(missing_ok=True)
+        self.part_in(folder).unlink(missing_ok=True)
+
+
+@dataclass(frozen=True)
+class Manifest:
+    hub_id: str
+    revision: str
+    files: tuple[HubFile, ...]
+    is_default: bool = True  # the repository's id alone means these files
+    has_description: bool = False  # which stands in for the files while any of them is missing
+
+    @property
+    def size(self) -> int:
+        return sum(file.size for file in self.files)
+
+    def is_whole(self, folder: Path) -> bool:
+        return all(file.is_in(folder) for file in self.files)
+
+    def original_in(self, folder: Path) -> Path:
+        is_gguf = self.files[0].name.lower().endswith(".gguf")
+        return folder / self.files[0].name if is_gguf else folder
+
+    def checkpoint_in(self, folder: Path) -> Path:
+        if not self.has_description or self.is_whole(folder):
+            return self.original_in(folder)
+        return folder / DESCRIPTION_FOLDER
+
+
+def is_download(folder: Path) -> bool:
+    return os.access(folder / FILE_NAME, os.F_OK)  # unlike Path.exists, never raises
+
+
+def save(folder: Path, manifest: Manifest) -> None:
+    records.save(folder / FILE_NAME, manifest, VERSION)
+
+
+def load(folder: Path) -> Manifest:
+    found = records.load(folder / FILE_NAME, Manifest, VERSION, REMEDY)
+    if not found.files or any(PureWindowsPath(file.name).name != file.name for file in found.files):
+        raise UserError(f"{folder / FILE_NAME} is damaged: {REMEDY}.")
+    return found

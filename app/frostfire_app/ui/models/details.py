@@ -1,0 +1,151 @@
+"""The open model: its facts, its quantisations, how it would run, and its card."""
+
+from functools import partial
+
+from PySide6.QtCore import QUrl
+from PySide6.QtGui import QDesktopServices, QShowEvent
+
+from frostfire_app.state.browser import Details
+from frostfire_app.state.hub import access
+from frostfire_app.state.hub.repository import Summary
+from frostfire_app.state.sizes import format_size
+from frostfire_app.state.suggestions import SUGGESTIONS
+from frostfire_app.state.workspace import Workspace
+from frostfire_app.ui import wording
+from frostfire_app.ui.chat.markdown_view import MarkdownView
+from frostfire_app.ui.models.download_card import DownloadCard
+from frostfire_app.ui.models.estimate_panel import EstimatePanel
+from frostfire_app.ui.models.variants import VariantGrid
+from frostfire_app.ui.widgets import (
+    STRETCH,
+    Action,
+    Banner,
+    Button,
+    Frame,
+    Label,
+    ScrollPage,
+    ShortLabel,
+    column,
+    match_widgets,
+    row,
+)
+from frostfire_engine.protocol import ModelFiles
+
+REMARKS = {suggestion.name: suggestion.remark for suggestion in SUGGESTIONS}
+GATED = "This model is gated: accept its licence on its page, and add your access token in Settings."
+QUANTISED = (
+    "A quantised file is rounded a second time here. The original is a larger download, but gives a better model of "
+    "the same size."
+)
+LONGEST_TAG = 40
+
+
+def _tags(summary: Summary) -> list[str]:
+    size = summary.parameters and f"{wording.short_count(summary.parameters)} parameters"
+    return list(filter(None, (f"Licence: {summary.licence[:LONGEST_TAG] or 'not stated'}", size or "")))
+
+
+def _byline(summary: Summary) -> str:
+    counts = f"{wording.short_count(summary.downloads)} downloads", f"{wording.short_count(summary.likes)} likes"
+    return "  ·  ".join(filter(None, (summary.hub_id, *counts, summary.updated and f"updated {summary.updated}")))
+
+
+class DetailsView(ScrollPage):
+    def __init__(self, workspace: Workspace, show_chat: Action) -> None:
+        self._workspace, self._browser, self._show_chat = workspace, workspace.browser, show_chat
+        self._shown: Details | None = None
+        self._title, self._byline = ShortLabel(kind="title"), ShortLabel(kind="small")
+        self._remark = Label(kind="muted", wrap=True)
+        self._tags: dict[str, Label] = {}
+        self._tag_row = row(spacing=6)
+        self._page = Button("Open its page", self._open_page, icon="link", icon_only=True)
+        self._download = Button("Download", self._on_download, icon="download", kind="primary")
+        self._use = Button("Chat with it", self._on_use, icon="chat", kind="primary")
+        self._gated, self._problem, self._quantised = (Banner(closable=False) for _ in range(3))
+        self._download_cards: dict[str, DownloadCard] = {}
+        self._download_row = column()
+        self._variants, self._estimate = VariantGrid(workspace), EstimatePanel(workspace)
+        self._card = MarkdownView("Model card")
+        self._card_frame = Frame("card", column(Label("Model card", "heading"), self._card, margins=18))
+        words = column(self._title, self._byline, spacing=2)
+        top = row(words, self._page, self._download, self._use, grow=words)
+        about = column(top, row(self._tag_row, self._remark, STRETCH, spacing=10, grow=self._remark), spacing=8)
+        notes = self._gated, self._problem, self._download_row
+        parts = about, *notes, self._variants, self._estimate, self._quantised, self._card_frame
+        self._content = Frame(layout=column(*parts, spacing=14))
+        super().__init__(column(self._content, STRETCH, margins=(20, 16, 20, 20)), 1000)
+        for watchers in (workspace.changed, self._browser.changed, workspace.estimator.changed):
+            watchers.add(self._refresh)
+
+    def showEvent(self, event: QShowEvent) -> None:
+        super().showEvent(event)
+        self._refresh()
+
+    def _refresh(self) -> None:
+        details = self._browser.details
+        if not self.isVisible():
+            return
+        self._content.setVisible(details is not None)
+        if details is None:
+            return
+        if details is not self._shown:
+            self._shown = details
+            self.verticalScrollBar().setValue(0)
+        self._describe(details)
+        self._variants.show_details(details)
+        self._estimate.show_model(details.model if not (details.variant and details.variant.problem) else None)
+        self._offer(details)
+        self._card.set_markdown(details.card or "")
+        self._card_frame.setVisible(bool(details.card))
+
+    def _describe(self, details: Details) -> None:
+        summary = details.repository and details.repository.summary
+        name = details.reference.repository if details.reference else details.text
+        waiting = details.reference and not summary and not details.problem
+        self._title.setText(wording.short_name(name.rstrip("/\\")))
+        self._byline.setText(_byline(summary) if summary else "Asking the Hub…" if waiting else name)
+        self._remark.say(REMARKS.get(details.text, ""))
+        match_widgets(self._tags, _tags(summary) if summary else (), partial(Label, kind="plain-tag"), self._tag_row)
+        self._page.setVisible(details.reference is not None)
+        self._gated.say(GATED * bool(summary and summary.gated), offer=("Open its page", self._open_page))
+        again = ("Try again", partial(self._browser.open, details.text)) if details.reference and not summary else None
+        self._problem.say(
+            details.problem or (details.variant.problem if details.variant else ""), warning=True, offer=again
+        )
+        original = summary.quantised_from if summary else ""
+        see = ("See the original", partial(self._browser.open, original)) if original else None
+        self._quantised.say(QUANTISED * bool(details.variant and details.variant.is_narrow), offer=see)
+
+    def _offer(self, details: Details) -> None:
+        shelf, variant, name = self._workspace.shelf, details.variant, details.model or ""
+        coming, model = shelf.queue.get(name), shelf.named(name)
+        here = details.is_local or bool(self._estimate.checkpoint_here or (model and model.status == "ready"))
+        names = [coming.name] if coming else []
+        match_widgets(self._download_cards, names, partial(DownloadCard, shelf.queue), self._download_row)
+        for card in self._download_cards.values():
+            card.refresh()
+        self._download.setVisible(variant is not None and not variant.problem and not here and not coming)
+        self._download.relabel("Download", "download")
+        if variant and variant.size:
+            self._download.setText(f" Download {format_size(variant.size)}")
+        self._use.setVisible(here)
+        self._use.setEnabled(self._workspace.session.can_begin and name not in shelf.chores)
+
+    def _on_download(self) -> None:
+        if self._shown and (name := self._shown.model):
+            self._estimate.remember_mode(name)
+            self._workspace.shelf.queue.add(name)
+
+    def _on_use(self) -> None:
+        def use(files: ModelFiles) -> None:
+            self._estimate.remember_mode(files.name)
+            self._workspace.use(files)
+            self._show_chat()
+
+        if self._shown and (name := self._shown.model):
+            self._workspace.shelf.adopt(self._estimate.checkpoint_here or name, use)
+
+    def _open_page(self) -> None:
+        if self._shown and self._shown.reference:
+            site = access.endpoint(self._workspace.preferences.saved)
+            QDesktopServices.openUrl(QUrl(f"{site}/{self._shown.reference.hub_id}"))

@@ -111,6 +111,8 @@ def _architecture(checkpoint: Path) -> Architecture:
         model = Architecture(config.model_type, **fields)
         if model.layers > MOST_LAYERS or max(model.hidden, model.heads * model.head_size) > MAX_WIDTH:
             raise ValueError("its sizes are beyond what the kernels take")
+        if model.heads % model.kv_heads:
+            raise ValueError("its query heads do not divide among its KV heads")
         if not 0 < model.neurons <= MOST_NEURONS // model.experts or not 0 < model.experts_per_token <= model.experts:
             raise ValueError("its number of neurons is out of range")
         return model

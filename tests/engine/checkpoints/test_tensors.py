@@ -1,8 +1,10 @@
 """Every format, against the library that writes it."""
 
 import os
+from contextlib import closing
 from pathlib import Path
 
+import psutil
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -12,6 +14,7 @@ from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 from frostfire_engine.checkpoints.folder import is_quantised, read_config
 from frostfire_engine.checkpoints.pretrained import load_config
 from frostfire_engine.checkpoints.tensors import Tensors
+from frostfire_engine.checkpoints.writer import SafetensorsWriter
 from frostfire_engine.errors import UserError
 from tests.engine.checkpoints import samples
 from tests.engine.checkpoints.samples import edit_json, edit_weights
@@ -54,6 +57,20 @@ def test_a_missing_expert_and_one_too_many_are_named(tmp_path):
         Tensors(folder).read("layers.0.mlp.experts.down_proj", (3, 96, 32))
     with pytest.raises(UserError, match=r"lacks the tensor layers\.0\.mlp\.experts\.4\."):
         Tensors(folder).read("layers.0.mlp.experts.down_proj", (5, 96, 32))
+
+
+@pytest.mark.skipif(not psutil.LINUX, reason="needs RLIMIT_DATA and sparse files")
+def test_a_file_larger_than_the_memory_allowed_is_read_in_pieces(tmp_path):
+    (tmp_path / "config.json").write_text('{"model_type": "llama"}')
+    shape, process = (1 << 20, 1024), psutil.Process()
+    with closing(SafetensorsWriter(tmp_path / "model.safetensors", {"table": (torch.float32, shape)})) as writer:
+        writer.append("table", torch.ones(1, 1024))
+    before = process.rlimit(psutil.RLIMIT_DATA)
+    process.rlimit(psutil.RLIMIT_DATA, (process.memory_info().data + (1 << 30), before[1]))
+    try:
+        assert Tensors(tmp_path).read("table", shape, slice(0, 2)).sum(1).tolist() == [1024, 0]
+    finally:
+        process.rlimit(psutil.RLIMIT_DATA, before)
 
 
 @pytest.mark.parametrize(("shards", "zipped"), [(1, True), (3, True), (2, False)])

@@ -87,7 +87,11 @@ def test_speeds_are_measured_once_for_many_questions_and_again_later(tmp_path, m
 
 @pytest.mark.parametrize(
     ("fields", "words"),
-    [({"model_type": "gpt2"}, "slower transformers engine"), ({"quantization_config": {"quant_method": "awq"}}, "AWQ")],
+    [
+        ({"num_key_value_heads": 10**12}, "do not divide"),
+        ({"model_type": "gpt2"}, "slower transformers engine"),
+        ({"quantization_config": {"quant_method": "awq"}}, "AWQ"),
+    ],
 )
 def test_an_unsupported_model_says_so_from_its_config(tmp_path, fields, words):
     files = described(tmp_path, **fields)

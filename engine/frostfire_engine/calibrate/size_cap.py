@@ -5,14 +5,14 @@ from itertools import pairwise
 
 from frostfire_engine.calibrate.drift import SAMPLED_TOKENS
 from frostfire_engine.calibrate.texts import CHECK_TOKENS
-from frostfire_engine.families.architecture import Architecture
+from frostfire_engine.families.architecture import TOKEN_HEAD_BITS, Architecture
 from frostfire_engine.protocol import WIDTHS
 from frostfire_engine.store.rows import SQUARED_ERROR, padded
 
 GROWTH = 1.1
 EMBEDDING = "embedding"
 # What a store holds besides its packed rows, generously.
-ROW_BYTES, NEURON_BYTES, TOKEN_BYTES, LAYER_BYTES = 8, 16, 80, 160 << 10
+ROW_BYTES, NEURON_BYTES, TOKEN_BYTES, LAYER_BYTES = 8, 16, 72, 112 << 10
 CHECK_TOKEN_BYTES = 4 * SAMPLED_TOKENS * 12  # four texts
 RECORDS_BYTES = 16 << 10  # written once the store has been weighed
 # Stand-ins for what the profile does not measure, as shares of all matrices' sensitivity.
@@ -20,18 +20,22 @@ EMBEDDING_SHARE, HEAD_SHARE = 0.01, 0.15
 
 
 def weights(model: Architecture) -> dict[str, int]:
-    """As stored, with their padding."""
-    shapes = model.matrix_shapes() | {EMBEDDING: (model.vocabulary, model.hidden)}
-    return {name: rows * padded(width) for name, (rows, width) in shapes.items()}
+    """As stored, with their padding. What each layer looks up for a token takes the embedding's width."""
+    looked_up = model.vocabulary * (padded(model.hidden) + padded(model.layers * model.extra_inputs))
+    return {name: rows * padded(width) for name, (rows, width) in model.matrix_shapes().items()} | {
+        EMBEDDING: looked_up
+    }
 
 
 def packed_bytes(model: Architecture, bits: Mapping[str, float]) -> int:
-    return int(sum(count * bits.get(name, 16) for name, count in weights(model).items()) / 8)
+    drafting = (*model.layer_shapes().values(), (model.hidden, 2 * model.hidden)) if model.token_head else ()
+    fixed = TOKEN_HEAD_BITS * sum(rows * padded(width) for rows, width in drafting)
+    return int((fixed + sum(count * bits.get(name, 16) for name, count in weights(model).items())) / 8)
 
 
 def other_bytes(model: Architecture) -> int:
     rows = sum(rows for rows, _ in model.matrix_shapes().values())
-    vectors = 4 * model.hidden * (model.experts + 8)  # the router and the gains
+    vectors = 4 * model.hidden * (2 * model.experts + 8)  # the router, the experts' biases and the gains
     layer = LAYER_BYTES + NEURON_BYTES * model.experts * model.neurons + vectors
     check = CHECK_TOKEN_BYTES * min(CHECK_TOKENS, model.max_context)
     return ROW_BYTES * rows + model.layers * layer + TOKEN_BYTES * model.vocabulary + check

@@ -60,10 +60,10 @@ def test_the_cap_leaves_eight_bits_alone_and_cannot_go_below_four():
     assert [default_bits(LARGE, int(LARGE_WEIGHTS * bits / 8)) for bits in (2.6, 8.5, 16)] == [4, None, None]
 
 
-def test_both_stores_fill_the_cap_and_the_user_is_told_the_cost(calibrated):
+def test_both_stores_keep_to_the_cap_and_the_user_is_told_the_cost(calibrated):
     files, first, done, notices = calibrated
     folder = prepared.store_folder(Path(files.prepared), done.mode)
-    assert 1 < growth(files, prepared.first_folder(folder)) <= growth(files, folder) <= 1.1
+    assert growth(files, prepared.first_folder(folder)) <= 1.1 and 1.03 < growth(files, folder) <= 1.1
     assert first.size_capped and done.size_capped and done.source_bits == pytest.approx(5.5, abs=0.1)
     predicted = default_bits(Store(folder).architecture, Path(files.checkpoint).stat().st_size)
     assert done.bits_per_weight == pytest.approx(predicted, abs=0.1)

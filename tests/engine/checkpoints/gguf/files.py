@@ -68,7 +68,9 @@ def random_network(kind, **fields):
     config = transformers.AutoConfig.for_model(kind, pad_token_id=None, **copy.deepcopy(fields))
     network = transformers.AutoModelForCausalLM.from_config(config).eval().requires_grad_(False)
     for name, values in network.state_dict().items():
-        if re.search("norm|scal|ln_", name):
+        if "norm" in name and kind.startswith(("gemma3", "qwen3_5")):  # their gains are these plus one
+            values.uniform_(-0.5, 0.5)
+        elif re.search("norm|scal|ln_", name):
             values.uniform_(0.5, 1.5)
         else:
             values.normal_(0, 0.3 if values.ndim == 1 else values.shape[-1] ** -0.5)

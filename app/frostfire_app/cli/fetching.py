@@ -28,10 +28,14 @@ def pull(model: str, *, original: bool = False) -> ModelFiles:
     models = library()
     with suppress(NotDownloadedError):
         return models.resolve(model, original=original)
-    _warn_if_unsupported(models, model)
+    warning = _lack_of_support(models, model)
     progress, speedometer = terminal.ProgressLine(), Speedometer()
 
     def on_progress(stage: str, done: int, total: int) -> None:
+        nonlocal warning
+        if warning:  # only now, since a refusal of the download would say it a second time
+            terminal.tell(warning)
+            warning = ""
         progress.update(stage, done, total, format_transfer(done, total, speedometer.record(done)))
 
     try:
@@ -46,12 +50,11 @@ def previewed(model: str, models: Library | None = None) -> Iterator[preview.Pre
         yield preview.without_download(models or library(), model, Path(scratch))
 
 
-def _warn_if_unsupported(models: Library, model: str) -> None:
-    """Before the weights come, and without forbidding them."""
-    with suppress(UserError), previewed(model, models) as found:  # the download gives the same refusal
-        try:
-            warning = preview.lack_of_fast_path(found.files)
-        except UserError as error:
-            warning = str(error)
-        if warning:
-            terminal.tell(warning)
+def _lack_of_support(models: Library, model: str) -> str:
+    from frostfire_app.state.hub.refusals import TransferError
+
+    try:
+        with previewed(model, models) as found:
+            return preview.lack_of_fast_path(found.files)
+    except UserError as error:
+        return "" if isinstance(error, TransferError) else str(error)

@@ -1,8 +1,10 @@
 """Looking for a model: a search's results, and the one that is open."""
 
 import os
+import re
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from frostfire_app.state.hub.reference import Reference
@@ -33,7 +35,7 @@ class Details:
     variant: Variant | None = None
     is_local: bool = False
     problem: str = ""
-    card: str | None = field(default=None, repr=False)  # Markdown; None: not here yet
+    card: str | None = None  # Markdown; None: not here yet
 
     @property
     def model(self) -> str | None:
@@ -57,7 +59,8 @@ class Browser:
         """Opens an id, an address or a path, and searches for anything else."""
         text = paths.unquoted(query.text)
         if any(sign in text for sign in "/\\") or text.lower().endswith(".gguf"):
-            self.open(text)
+            may_be_a_beginning = re.fullmatch(r"[\w.-]+/[\w.-]*", text)
+            self.open(text, or_else=partial(self.look_for, query) if may_be_a_beginning else None)
         else:
             self.look_for(query)
 
@@ -72,18 +75,25 @@ class Browser:
             )
         self.changed.tell()
 
-    def open(self, text: str, *, is_local: bool = False) -> None:
+    def open(self, text: str, *, is_local: bool = False, or_else: Callable[[], object] | None = None) -> None:
         details = self.details = Details(text, is_local=is_local or os.access(paths.typed_path(text), os.F_OK))
+
+        def on_failed(problem: str) -> None:
+            details.problem = problem
+            if or_else and details is self.details:
+                or_else()
+            self.changed.tell()
+
         if not details.is_local:
             try:
                 reference = details.reference = self._library.reference(text)
             except UserError as error:
-                details.problem = str(error)
+                on_failed(str(error))
             else:
                 self._runner.run(
                     lambda: self._hub().sized_repository(reference),
                     lambda repository: self._on_listed(details, reference, repository),
-                    self._setter(details, "problem"),
+                    on_failed,
                 )
         self.changed.tell()
 

@@ -80,7 +80,8 @@ class Calibrator:
             self._begin(loaded, attempt)
         elif attempt.state == "done":
             attempt.state, attempt.remark = "stopped", ""  # should first weights be loaded again, this must not loop
-            options = replace(self._preferences.options(loaded.files.name), mode=loaded.facts.mode)
+            mode = loaded.facts.mode if loaded.options.bits else loaded.options.mode
+            options = replace(self._preferences.options(loaded.files.name), mode=mode)
             session.calibrate(loaded.files, options, attempt.own_texts)
 
     def _begin(self, loaded: LoadedModel, attempt: Attempt) -> None:

@@ -83,7 +83,6 @@ class Estimator:
         if estimate.slow_engine:
             return self._end(estimate)
         self._worker = self._worker or Worker(self._library.home, self._post, command=self._command)
-        self._request_id += 1
         estimate.stage, found = "Planning", estimate.preview
         try:
             request = protocol.Plan(self._request_id, found.files, estimate.options, source_bytes=found.download_bytes)
@@ -97,7 +96,7 @@ class Estimator:
 
     def _on_event(self, event: protocol.Message) -> None:
         estimate = self._wanted
-        if estimate is None or estimate.preview is None or event.request_id != self._request_id:
+        if estimate is None or event.request_id != self._request_id:
             return
         match event:
             case protocol.Progress():
@@ -119,3 +118,4 @@ class Estimator:
             del self._estimates[estimate.model, estimate.options]
             if self._worker:
                 self._worker.send(protocol.Cancel(self._request_id))
+        self._request_id += 1

@@ -1,6 +1,7 @@
 """The window's dealings with the worker: what is loaded, the one job in hand, and what went wrong."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -11,8 +12,9 @@ from frostfire_app.state.runner import Runner
 from frostfire_app.state.settings import Preferences
 from frostfire_app.state.watchers import Watchers
 from frostfire_app.state.worker import Worker
-from frostfire_engine import protocol
-from frostfire_engine.protocol import ModelFiles, Options
+from frostfire_engine import prepared, protocol
+from frostfire_engine.errors import UserError
+from frostfire_engine.protocol import Mode, ModelFiles, Options
 
 Listener = Callable[[protocol.Message], None]
 
@@ -215,12 +217,12 @@ class Session:
     def _note_outcome(self, request: protocol.Message, event: protocol.Message) -> None:
         match request, event:
             case protocol.Load(model=model, options=options), protocol.Loaded() as loaded:
-                picked = loaded.mode if options.mode is None and options.bits is None else None
+                picked = _to_remember(model, loaded.mode) if options.mode is None and options.bits is None else None
                 self._set_loaded(LoadedModel(model, replace(options, mode=options.mode or picked), loaded))
                 if picked:
                     self._preferences.choose_mode(model.name, picked)
             case protocol.Calibrate(model=model, options=Options(mode=None, bits=None)), protocol.Calibrated(mode=mode):
-                self._preferences.choose_mode(model.name, mode)
+                self._preferences.choose_mode(model.name, _to_remember(model, mode))
             case _, protocol.Failed(gpu_fault=True, text=text):
                 self._replace_worker(Report(text, "gpu fault", request))
             case protocol.Load(model=model), protocol.Failed():
@@ -263,6 +265,16 @@ class Session:
     def _report(self, report: Report | None) -> None:
         self.report = report
         self.reported.tell()
+
+
+def _to_remember(model: ModelFiles, mode: Mode | None) -> Mode | None:
+    """Naming the mode of a store that was made to fit a quantised file's size would have a larger one made."""
+    if mode:
+        store = prepared.store_folder(Path(model.prepared), mode)
+        for folder in (store, prepared.first_folder(store)):
+            with suppress(UserError, OSError):
+                return None if prepared.load_calibration(folder).size_capped else mode
+    return mode
 
 
 _FIRST_STAGE = {

@@ -1,6 +1,7 @@
 """All the state behind the window, wired together."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from frostfire_app.state import worker
@@ -46,6 +47,8 @@ class Workspace:
         self._new_modes: set[tuple[ModelFiles, Mode]] = set()  # seen on their first weights
         self.session.files_changed.add(self.shelf.refresh)
         self.session.changed.add(self._keep_one_mode)
+        self._estimated_beside: list[tuple[ModelFiles, object]] = []
+        self.shelf.changed.add(self._forget_stale_estimates)
         for part in (self.preferences, self.shelf, self.session, self.calibrator):
             part.changed.add(self.changed.tell)
         self.shelf.refresh()
@@ -70,13 +73,13 @@ class Workspace:
         self.session.release(model, lambda: self.shelf.move(model, place))
 
     def keep_only(self, model: ModelFiles, mode: Mode) -> None:
-        self.preferences.choose_mode(model.name, mode)
+        self.preferences.choose_mode(model.name, None)  # which means the one that is left
         self.session.release(model, lambda: self.shelf.keep_only(model, mode))
 
     def drop_original(self, model: Model) -> None:
-        name, modes = model.files.name, [calibration.mode for calibration in model.calibrations]
-        if self.preferences.options(name).mode not in modes:
-            self.preferences.choose_mode(name, modes[0])
+        chosen = self.preferences.options(model.files.name).mode
+        if chosen and not replace(model, has_original=False).can_run_in(chosen):
+            self.preferences.choose_mode(model.files.name, None)
         self.session.release(model.files, lambda: self.shelf.drop_original(model.files))
 
     def go_on_with_cpu(self) -> None:
@@ -101,6 +104,12 @@ class Workspace:
             self._store.close()
             self.session.close()
             self.estimator.close()
+
+    def _forget_stale_estimates(self) -> None:
+        now: list[tuple[ModelFiles, object]] = [(model.files, model.calibrations) for model in self.shelf.ready]
+        if now != self._estimated_beside:
+            self._estimated_beside = now
+            self.estimator.forget()
 
     def _keep_one_mode(self) -> None:
         """A mode that this window has just calibrated replaces the others, once it has loaded."""

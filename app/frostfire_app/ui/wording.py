@@ -62,11 +62,12 @@ def context_choices(chosen: int | None) -> list[tuple[str, int | None]]:
     return [("Automatic", None), *((f"{size:,} tokens", size) for size in sizes)]
 
 
-def short_count(number: int) -> str:
-    for size, unit in ((10**12, "T"), (10**9, "B"), (10**6, "M"), (10**3, "k")):
+def counted(number: int, things: str = "") -> str:
+    """Nothing for 0, which is also what a mirror that does not count gives."""
+    for size, unit in ((10**12, "T"), (10**9, "B"), (10**6, "M"), (10**3, "k"), (1, "")):
         if number >= size:
-            return f"{number / size:.{int(number < 10 * size)}f}{unit}"
-    return str(number)
+            return f"{number / size:.{int(1 < size <= number < 10 * size)}f}{unit} {things}".strip()
+    return ""
 
 
 def listing(words: Sequence[str]) -> str:

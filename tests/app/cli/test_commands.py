@@ -155,10 +155,17 @@ def test_a_quantisation_is_found_planned_and_run(frostfire, stub_hub):
     assert stub_hub.files_asked() == {"tiny-Q6_K.gguf"} and "acme/tiny-GGUF:Q6_K  download" in frostfire("list").out
 
 
-def test_a_model_with_no_fast_path_says_so_before_its_download(frostfire, stub_hub):
-    stub_hub.repositories[MODEL].files["config.json"] = b'{"model_type": "exotic"}'
+@pytest.mark.parametrize(
+    ("config", "warning"),
+    [
+        ({"model_type": "exotic"}, "no fast path for models of type 'exotic'"),
+        ({"model_type": "llama", "quantization_config": {"quant_method": "awq"}}, "cannot read weights quantised"),
+    ],
+)
+def test_an_unsupported_model_says_so_before_its_download(frostfire, stub_hub, config, warning):
+    stub_hub.repositories[MODEL].files["config.json"] = json.dumps(config).encode()
     told = frostfire("pull", MODEL).err
-    assert told.index("no fast path for models of type 'exotic'") < told.index("Downloading")
+    assert told.index(warning) < told.index("Downloading")
 
 
 def test_commands_use_the_windows_model_folder_and_keep_every_mode(frostfire, library, tmp_path):

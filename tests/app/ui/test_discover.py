@@ -86,6 +86,12 @@ def test_text_that_names_no_model_gets_a_sentence_and_is_kept(visitor: User) -> 
     assert visitor.find(QLineEdit, "Search models").text() == "<b>a good one</b>"
 
 
+def test_the_beginning_of_an_id_is_searched_for(visitor: User) -> None:
+    visitor.enter("Search models", "acme/tiny-G")
+    visitor.click(GGUF)
+    assert visitor.find(QAbstractButton, "Q4_K_M").isChecked()
+
+
 def test_a_card_loads_nothing(visitor: User, stub_hub: StubHub) -> None:
     card = f'![a]({stub_hub.address}/a.png) <img src="{stub_hub.address}/b.png">\n\n![c][d] <iframe src="x"> The end'
     stub_hub.repositories[GGUF].files["README.md"] = card.encode()

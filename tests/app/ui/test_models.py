@@ -147,11 +147,20 @@ def test_loading_a_mode_that_was_there_deletes_no_other(user: User) -> None:
     user.ask("hi")
     user.click("Models")
     user.wait_for("Fast  ·  drift 0.0020 from this file")
+    assert "The original checkpoint would give a better model" in user.sees()
     user.pick("More", "Keep only Fast")
     user.wait_for("Delete Exact?")
     user.click("Delete")
     user.wait_until(lambda: "Exact  ·" not in user.sees())
     assert [calibration.mode for calibration in user.workspace.library.models()[0].calibrations] == ["fast"]
+
+
+def test_the_mode_of_a_store_that_fits_a_quantised_files_size_is_never_named(user: User) -> None:
+    (user.home / "first-weights").touch()
+    calibrate(user.workspace.shelf.models[0].files, "exact", size_capped=True)
+    user.ask("one")
+    user.ask("two")
+    assert len(user.requests(Load)) == 1 and user.workspace.preferences.saved.modes == {}
 
 
 def test_deleting_the_original_first_names_the_modes_that_are_lost(start: Callable[..., User], home: Path) -> None:
@@ -167,7 +176,7 @@ def test_deleting_the_original_first_names_the_modes_that_are_lost(start: Callab
     user.wait_for("Original deleted")
     user.click("Chat")
     user.ask("hi")
-    assert user.requests(Load)[-1].options.mode == "balanced" and not (folder / "model.safetensors").exists()
+    assert user.requests(Load)[-1].options.mode is None and not (folder / "model.safetensors").exists()
     assert not user.find(QAbstractButton, "Fast").isEnabled()
 
 

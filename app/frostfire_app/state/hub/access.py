@@ -24,7 +24,7 @@ def endpoint(settings: Settings) -> str:
 
 def token(settings: Settings) -> str | None:
     """A token belongs to one site: a saved one to the site it was saved for, HF_TOKEN to HF_ENDPOINT or the Hub."""
-    from huggingface_hub import get_token
+    from huggingface_hub import constants, get_token
 
     site = endpoint(settings)
     if site in settings.token_sites:
@@ -33,7 +33,8 @@ def token(settings: Settings) -> str | None:
         with suppress(UserError), _keyring_explained():  # public models need none, and a refusal asks for one
             if saved := keyring.get_password(KEYRING_SERVICE, site):
                 return saved
-    return get_token() if site == (environment_endpoint() or HUB) else None
+    is_its_site = site == (environment_endpoint() or HUB)
+    return get_token() if is_its_site and not constants.HF_HUB_DISABLE_IMPLICIT_TOKEN else None
 
 
 def save_token(site: str, text: str) -> None:

@@ -1,6 +1,7 @@
 """Requests to the Hub. Slow to import.
 
-huggingface_hub's own requests share one client, which takes no proxy, and a search there never times out.
+huggingface_hub's own requests know nothing of Settings, and a search there never times out. Even building its headers
+asks the Hub something, past the mirror and the proxy.
 """
 
 import re
@@ -14,7 +15,7 @@ from typing import Any
 
 from huggingface_hub import ModelInfo, constants, hf_hub_url
 from huggingface_hub.hf_api import RepoSibling
-from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, httpx
+from huggingface_hub.utils import hf_raise_for_status, httpx
 
 from frostfire_app.state.hub import access
 from frostfire_app.state.hub.reference import Reference
@@ -24,6 +25,7 @@ from frostfire_app.state.hub.search import MOST_RESULTS, Query
 from frostfire_app.state.library.checkpoint_files import needed_files
 from frostfire_app.state.library.manifest import HubFile, Manifest
 from frostfire_app.state.settings import Settings
+from frostfire_app.version import VERSION
 from frostfire_engine.errors import UserError
 
 STALL_SECONDS: float = constants.HF_HUB_DOWNLOAD_TIMEOUT
@@ -48,7 +50,8 @@ class Hub:
             raise UserError("This needs the Hub, and HF_HUB_OFFLINE is set: unset it to search and download.")
         self.endpoint = access.endpoint(settings)
         self._client = _client(settings.proxy)
-        self._headers = build_hf_headers(token=access.token(settings) or False)
+        token = access.token(settings)
+        self._headers = {"User-Agent": f"frostfire/{VERSION}"} | ({"Authorization": f"Bearer {token}"} if token else {})
         self._file_headers = self._headers | {"Accept-Encoding": "identity"}
 
     def search(self, query: Query) -> list[Summary]:

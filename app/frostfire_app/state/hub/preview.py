@@ -44,11 +44,12 @@ def without_download(library: Library, model: str, scratch: Path) -> Preview:
 
 def lack_of_fast_path(files: ModelFiles) -> str:
     """A sentence if Frostfire's own engine cannot run the model. Raises UserError if nothing can."""
+    from frostfire_engine.checkpoints.configs import refuse_if_unreadable
     from frostfire_engine.checkpoints.folder import read_config
     from frostfire_engine.families.support import objection
 
-    lacking = objection(read_config(Path(files.checkpoint)))
-    if not lacking:
+    refuse_if_unreadable(config := read_config(Path(files.checkpoint)))
+    if not (lacking := objection(config)):
         return ""
     return (
         f"Frostfire has no fast path for {lacking}. If the transformers library knows this model, it runs on that "
@@ -71,11 +72,12 @@ def _from_hub(library: Library, reference: Reference, scratch: Path) -> Preview:
         if variant.label:
             with suppress(NotDownloadedError):
                 return Preview(library.look_up(replace(reference, choice=variant.paths[0]), remember=False))
-            checkpoint = [_fetch_header(hub, repository, path, scratch) for path in variant.paths][0]  # noqa: RUF015
+            checkpoint, *_ = (_fetch_header(hub, repository, path, scratch) for path in variant.paths)
         else:
             (scratch / CONFIG).write_bytes(hub.read(repository, CONFIG))
         size = variant.size or hub.describe(repository, variant).size
-    return Preview(ModelFiles(reference.name, str(checkpoint), str(scratch / "prepared")), size)
+    never_made = library.download_place().prepared / scratch.name  # tells the planner which drive must have room
+    return Preview(ModelFiles(reference.name, str(checkpoint), str(never_made)), size)
 
 
 def _fetch_header(hub: "Hub", repository: Repository, path: str, scratch: Path) -> Path:

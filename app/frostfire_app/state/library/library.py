@@ -61,7 +61,7 @@ class Model:
         return any(calibration.mode == mode for calibration in self.calibrations)
 
     def can_run_in(self, mode: Mode) -> bool:
-        return self.has_original or self.is_ready_in(mode)
+        return self.has_original or any(it.mode == mode and it.serves(mode) for it in self.calibrations)
 
 
 class Library:
@@ -195,7 +195,7 @@ def _checkpoint_at(path: Path) -> Path:
             raise UserError(f"{path} holds only a model's image encoder: choose the GGUF file beside it.")
         return scanning.gguf_parts(path)[0]
     inside = list(scanning.checkpoints_in(path, depth=0))
-    if path in inside or not inside or manifest.is_download(path):
+    if path in inside or not inside:
         return path
     if len(inside) > 1:
         labels = ", ".join(gguf_names.quantisation(it.name) or it.name for it in inside)

@@ -38,6 +38,7 @@ UNCALIBRATED = {
     False: "Not calibrated yet. That happens while you chat.",
     True: "Not calibrated yet, but ready to chat. Calibration goes on once it is loaded.",
 }
+BETTER_ORIGINAL = "This file came quantised. The original checkpoint would give a better model of the same size."
 ShowDetails = Callable[[str], object]
 
 
@@ -56,7 +57,7 @@ class ModelCard(Frame):
         self._tags = {mode: Label(kind="frost-tag") for mode in MODES}
         for tag in self._tags.values():
             tag.setToolTip(plain_tooltip(wording.DRIFT_HELP))
-        self._hint = ShortLabel(kind="small")
+        self._hint, self._advice = ShortLabel(kind="small"), Label(kind="small", wrap=True)
         self._calibration = CalibrationLine(workspace)
         self._problem, self._progress, self._question = Banner(closable=False), ProgressLine(), Question()
 
@@ -80,7 +81,7 @@ class ModelCard(Frame):
         buttons = self._mode, self._calibrate, self._unload, self._load, self._chat, self._resume, self._cancel
         tags = row(self._loaded, self._origin, *self._tags.values(), self._hint, STRETCH, self._size, spacing=6)
         top = row(words, *buttons, self._more, self._delete, grow=words)
-        below = self._problem, self._question, self._progress, self._calibration
+        below = self._advice, self._problem, self._question, self._progress, self._calibration
         self.setLayout(column(top, tags, *below, spacing=10, margins=16))
 
     def show_model(self, model: Model) -> None:
@@ -136,6 +137,7 @@ class ModelCard(Frame):
             self._hint.say("Calibrate checks this estimate." * (facts.calibrated and facts.kl_estimated))
         else:
             self._hint.say(UNCALIBRATED[model.has_first_weights] * (idle and not drifts))
+        self._advice.say(BETTER_ORIGINAL * any(calibration.original_is_better for calibration in model.calibrations))
         if facts and facts.mode:
             drifts[facts.mode] = wording.loaded_drift(facts, model)
         for mode, tag in self._tags.items():

@@ -41,12 +41,12 @@ LONGEST_TAG = 40
 
 
 def _tags(summary: Summary) -> list[str]:
-    size = summary.parameters and f"{wording.short_count(summary.parameters)} parameters"
-    return list(filter(None, (f"Licence: {summary.licence[:LONGEST_TAG] or 'not stated'}", size or "")))
+    size = wording.counted(summary.parameters, "parameters")
+    return list(filter(None, (f"Licence: {summary.licence[:LONGEST_TAG] or 'not stated'}", size)))
 
 
 def _byline(summary: Summary) -> str:
-    counts = f"{wording.short_count(summary.downloads)} downloads", f"{wording.short_count(summary.likes)} likes"
+    counts = wording.counted(summary.downloads, "downloads"), wording.counted(summary.likes, "likes")
     return "  ·  ".join(filter(None, (summary.hub_id, *counts, summary.updated and f"updated {summary.updated}")))
 
 
@@ -69,7 +69,7 @@ class DetailsView(ScrollPage):
         self._card_frame = Frame("card", column(Label("Model card", "heading"), self._card, margins=18))
         words = column(self._title, self._byline, spacing=2)
         top = row(words, self._page, self._download, self._use, grow=words)
-        about = column(top, row(self._tag_row, self._remark, STRETCH, spacing=10, grow=self._remark), spacing=8)
+        about = column(top, row(self._tag_row, STRETCH), self._remark, spacing=8)
         notes = self._gated, self._problem, self._download_row
         parts = about, *notes, self._variants, self._estimate, self._quantised, self._card_frame
         self._content = Frame(layout=column(*parts, spacing=14))

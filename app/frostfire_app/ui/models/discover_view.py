@@ -132,9 +132,6 @@ class DiscoverView(Frame):
             facts = f"{format_size(model.download_bytes)}  ·  {model.name.partition('/')[0]}"
             return _Row(model.name, model.title, facts, partial(self._browser.open, model.name))
         owner, _, name = model.hub_id.rpartition("/")
-        size, downloads = (
-            model.parameters and wording.short_count(model.parameters),
-            wording.short_count(model.downloads),
-        )
-        facts = "  ·  ".join(filter(None, (owner, size or "", "GGUF" * model.is_gguf, f"{downloads} downloads")))
+        size, downloads = wording.counted(model.parameters), wording.counted(model.downloads, "downloads")
+        facts = "  ·  ".join(filter(None, (owner, size, "GGUF" * model.is_gguf, downloads)))
         return _Row(model.hub_id, name, facts, partial(self._browser.open, model.hub_id))

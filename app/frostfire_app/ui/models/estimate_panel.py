@@ -82,7 +82,7 @@ class EstimatePanel(Frame):
         for choice in (self._mode, self._context):
             choice.setVisible(not estimate.slow_engine)
         if estimate.planned:
-            self._show_plan(estimate.planned, estimate.preview.download_bytes if estimate.preview else 0)
+            self._show_plan(estimate.planned, options.gpu, estimate.preview.download_bytes if estimate.preview else 0)
         else:
             self._judge("Runs on the transformers engine" * bool(estimate.slow_engine), good=False)
             again = ("Try again", self._on_again) if estimate.problem else None
@@ -90,9 +90,10 @@ class EstimatePanel(Frame):
             self._crowded.hide()
             self._basis.hide()
 
-    def _show_plan(self, plan: Planned, download_bytes: int) -> None:
+    def _show_plan(self, plan: Planned, gpu: str, download_bytes: int) -> None:
         machine, free = self._workspace.machine, self._workspace.shelf.free_bytes
-        vram = max((gpu.total_bytes for gpu in machine.gpus), default=0) if machine else 0
+        cards = [card for card in machine.gpus if gpu in ("auto", str(card.index))] if machine else []
+        vram = max(cards, key=lambda card: card.free_bytes).total_bytes if cards else 0
         ram = machine.ram_bytes if machine else 0
         final, peak = download_bytes + plan.store_bytes, download_bytes + plan.peak_disk_bytes
         speed = f"{plan.decode_tps:.{int(plan.decode_tps < 20)}f}"
@@ -103,8 +104,8 @@ class EstimatePanel(Frame):
             format_size(final), f"{format_size(peak)} while preparing", peak / free if free else None
         )
         warnings = list(plan.warnings)
-        short_of_disk = free is not None and peak > free and not plan.profiled
-        if short_of_disk:
+        short_of_disk = free is not None and peak > free and peak > plan.store_bytes
+        if short_of_disk and plan.peak_disk_bytes <= (free or 0):  # or else the planner has said so
             warnings.append(
                 f"It needs {format_size(peak)} of disk for a while, and {format_size(free or 0)} is free: make room, "
                 "or add a model folder on another drive in Settings."
@@ -117,7 +118,7 @@ class EstimatePanel(Frame):
         self._judge(verdict, good=plan.fits and not short_of_disk)
         basis = "its calibration" if plan.profiled else "its shape; calibration may make it quicker"
         facts = f"{plan.mode.title()}, {plan.bits_per_weight:.1f} bits a weight, {plan.context:,} tokens of context"
-        self._basis.say(f"{facts}. Predicted from {basis}.")
+        self._basis.say(f"{facts}. Predicted from {basis}." + f" For {plan.pc}." * (gpu == "emulated"))
         self._tell_of_loaded_model()
 
     def _show_memory(self, figure: _Figure, needed: int, total: int) -> None:

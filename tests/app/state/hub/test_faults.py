@@ -43,7 +43,7 @@ def test_every_run_ends_in_a_verified_model_or_a_sentence(tmp_path, stub_hub, mo
             assert not any(model.status == "ready" for model in library.models()), seed
         met += before - Counter(name for name, _ in stub_hub.faults)
 
-        stub_hub.faults = []
+        stub_hub.faults = []  # a refused run now resumes, and a verified one is only looked up
         monkeypatch.setattr(client, "STALL_SECONDS", patience)
         checkpoint = Path(pull(library).checkpoint)
         assert contents(checkpoint if checkpoint.is_dir() else checkpoint.parent) == files, seed

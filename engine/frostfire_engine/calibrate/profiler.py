@@ -17,7 +17,7 @@ from frostfire_engine.errors import UserError
 from frostfire_engine.progress import Report
 
 BATCH_TOKENS = 600
-LOGITS_AT_ONCE = 16_000_000
+LOGITS_AT_ONCE, FEWEST_TOKENS = 16_000_000, 128
 STAGE = "Watching the neurons fire"
 BACKWARD_STEPS = 2  # of progress, to one of a layer's forward pass
 
@@ -50,11 +50,12 @@ def glance(source: Source, fit: np.ndarray, check: np.ndarray, report: Report) -
             checked.states = [calls[number](it) for calls, it in zip(checked.calls, checked.states, strict=True)]
             arrays |= _of_layer(number, observer.statistics(fit.size))
             del observer
-    arrays |= _expectations(source, check, checked.states, lambda *_: None)
-    head, inputs = _head_tally(source), source.final_norm(torch.cat(fitted.states))[:, 1:].flatten(0, 1)
-    for block, (_, rows) in enumerate(source.head_blocks()):
-        head.add(block, inputs, inputs.new_ones(1, 1).expand(len(inputs), len(rows)))
-    return Statistics(arrays | summary({"head": head}, fit.size))
+    with source.head_at_hand():
+        arrays |= _expectations(source, check, checked.states, lambda *_: None)
+        head, inputs = _head_tally(source), source.final_norm(torch.cat(fitted.states))[:, 1:].flatten(0, 1)
+        for block, (_, rows) in enumerate(source.head_blocks()):
+            head.add(block, inputs, inputs.new_ones(1, 1).expand(len(inputs), len(rows)))
+        return Statistics(arrays | summary({"head": head}, fit.size))
 
 
 @torch.no_grad()
@@ -65,7 +66,8 @@ def profile(source: Source, fit: np.ndarray, check: np.ndarray, journal: Journal
     if "head" not in journal:
         checked = _Texts.entering(source, check)
         _forward(source, fitted, checked, journal, lambda number: report(STAGE, number, steps))
-        journal["head"] = _turn(source, fitted, checked, check, journal, lambda *_: report(STAGE, layers, steps))
+        with source.head_at_hand():
+            journal["head"] = _turn(source, fitted, checked, check, journal, lambda *_: report(STAGE, layers, steps))
     else:
         _fill_lent_caches(source, fitted, journal)
     for number in reversed(range(layers)):
@@ -161,7 +163,7 @@ def _logits(source: Source, normed: torch.Tensor, report: Report) -> Iterator[tu
     model = source.architecture
     if not normed.isfinite().all():
         raise UserError("The model's weights give results that are not numbers: download or copy the model again.")
-    for inputs in normed.split(max(1, LOGITS_AT_ONCE // model.vocabulary)):
+    for inputs in normed.split(max(FEWEST_TOKENS, LOGITS_AT_ONCE // model.vocabulary)):
         report(STAGE, 0, 0)
         logits = torch.cat([inputs @ block.T for _, block in source.head_blocks()], -1).mul_(model.logit_scale)
         yield inputs, logits.div_(model.logit_cap).tanh_().mul_(model.logit_cap) if model.logit_cap else logits

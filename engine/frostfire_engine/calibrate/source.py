@@ -18,7 +18,7 @@ from frostfire_engine.checkpoints.tensors import Tensors
 from frostfire_engine.families.architecture import Architecture
 from frostfire_engine.families.step import FAMILIES
 
-VOCABULARY_BLOCK = 4096
+VOCABULARY_BLOCK, LOOKUP_ROWS = 4096, 64
 EXTRAS = "embed_tokens_per_layer.weight"
 TOKEN_HEAD_NORMS = {"token_norm": "pre_fc_norm_embedding", "hidden_norm": "pre_fc_norm_hidden", "guess_norm": "norm"}
 
@@ -44,6 +44,7 @@ class Source:
         self._layers, self._embedding = self._skeleton.get_submodule(trunk.layers), f"{trunk.embedding}.weight"
         tied = config.tie_word_embeddings and "lm_head.weight" not in self._tensors
         self._head = self._embedding if tied else "lm_head.weight"
+        self._held_head: list[tuple[slice, torch.Tensor]] = []
         self.positions = self._filled(trunk.positions[0]).weight[trunk.positions[1] :] if trunk.positions else None
         self._embedding_norm = self._filled(trunk.embedding_norm) if trunk.embedding_norm else torch.nn.Identity()
         for name in ("per_layer_model_projection", "per_layer_projection_norm") if fields.get("extra_inputs") else ():
@@ -62,7 +63,18 @@ class Source:
             yield self._skeleton.project_per_layer_inputs(scaled, self._by_layer(extras)).flatten(1)
 
     def head_blocks(self) -> Blocks:
+        if self._held_head:
+            return ((rows, block.to(self.place).float()) for rows, block in self._held_head)
         return self._blocks(self._head)
+
+    @contextmanager
+    def head_at_hand(self) -> Iterator[None]:
+        """Keeps the output matrix in RAM as float16, between layers, for work that goes over it many times."""
+        self._held_head = [(rows, block.half().cpu()) for rows, block in self._blocks(self._head)]
+        try:
+            yield
+        finally:
+            self._held_head = []
 
     def enter(self, ids: torch.Tensor) -> tuple[torch.Tensor, list[LayerCall]]:
         """The first layer's input for ids [texts, tokens], and each layer as a call with its mask and positions."""
@@ -136,10 +148,11 @@ class Source:
         return extras.unflatten(-1, (-1, size)) * size**0.5
 
     def _look_up(self, table: str, ids: torch.Tensor) -> torch.Tensor:
-        found = torch.zeros(*ids.shape, self._width(table), device=self.place)
-        for rows, block in self._blocks(table):
-            inside = (ids >= rows.start) & (ids < rows.stop)
-            found[inside] = block[ids[inside] - rows.start]
+        shape, runs = (self.architecture.vocabulary, self._width(table)), ids // LOOKUP_ROWS
+        found = torch.zeros(*ids.shape, shape[1], device=self.place)
+        for run in runs.unique().tolist():
+            rows = self._read(table, shape, slice(run * LOOKUP_ROWS, min((run + 1) * LOOKUP_ROWS, shape[0])))
+            found[runs == run] = rows[ids[runs == run] % LOOKUP_ROWS]
         return found
 
     def _width(self, table: str) -> int:

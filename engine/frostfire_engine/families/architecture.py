@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from frostfire_engine.kernels.operations import Activation, Cache, Memory, Recurrence, State
+from frostfire_engine.kernels.operations import MAX_PASS_TOKENS, Activation, Cache, Memory, Recurrence, State
 from frostfire_engine.store.rows import padded
 
 NEURON_ROLES = ("gate", "up", "down")
@@ -109,7 +109,13 @@ class Architecture:
         if layer.recurrence:
             return State(number, layer.recurrence)
         owner = number if layer.cache_of is None else layer.cache_of
-        return Cache(owner, layer.kv_heads, layer.head_size, context, kv_bits)
+        window = self.window(number)
+        ring = 1 << (window + MAX_PASS_TOKENS - 1).bit_length()
+        sliding = (ring, window) if window > 0 and ring < context else ()
+        return Cache(owner, layer.kv_heads, layer.head_size, context, kv_bits, *sliding)
+
+    def window(self, number: int) -> int:
+        return self.windows[number] if number < self.layers else 0
 
     @property
     def neuron_roles(self) -> tuple[str, ...]:

@@ -16,7 +16,7 @@ def attention(layer: Layer, value_norm: bool = False, slopes: np.ndarray | None 
     key = at.key if at.key.width else None
     value = key if model.keys_are_values or not key else at.value
     gains, span = (layer.optional("query_norm"), layer.optional("key_norm")), layer.whole.angle_spans[model.turning]
-    window = (*model.windows, 0)[layer.number]
+    window = model.window(layer.number)
     yield from _projections(layer, at.query, at.key, at.value, at.output_gate)
     yield ops.Rotary(at.query, key, value, at.lookups, cache, *gains, model.epsilon, span, value_norm)
     yield ops.Attend(at.query, cache, at.attended, model.attention_scale, window, layer.optional("sinks"), slopes)

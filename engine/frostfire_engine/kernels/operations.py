@@ -19,6 +19,8 @@ MAX_HEAD_SIZE = 512
 MAX_RECURRENT_SIZE = 128  # of a recurrent head's keys and values
 OPEN_TOKENS = CPU_DECODE_TOKENS  # the latest of a recurrent layer's, which can still be taken back
 MAX_EXPERTS = 1024
+MAX_PASS_TOKENS = 512
+SMALLEST_RING = 64
 CODES_TAIL = 64
 
 # "gelu" is the tanh form. "swiglu" is gpt-oss's: a steeper silu of the limited gate, times one more than the limited up.
@@ -60,10 +62,27 @@ class Cache:
     head_size: int
     context: int
     bits: int = 16
+    ring: int = 0  # a power of two: positions that far apart share a slot. 0: each has its own
+    window: int = 0  # the most of a ring that a token sees
 
     def __post_init__(self) -> None:
         _require(0 < self.head_size <= MAX_HEAD_SIZE and self.head_size % 16 == 0, "the head size")
         _require(self.heads > 0 and self.context > 0 and self.bits in (8, 16), "the KV cache")
+        is_ring = self.ring.bit_count() == 1 and 0 < self.window < self.ring and self.ring >= SMALLEST_RING
+        _require(is_ring or self.ring == 0, "the KV cache")
+
+    @property
+    def slots(self) -> int:
+        return self.ring or self.context
+
+    @property
+    def forgets(self) -> bool:
+        return self.ring > 0
+
+    def earliest_start(self, position: int, tokens: int, prompt: bool) -> int:
+        """After a pass, the next one cannot go back further than this, unless to 0."""
+        end = position + tokens
+        return end - self.ring + self.window - 1 if 0 < self.ring < end else 0
 
     @property
     def position_bytes(self) -> int:
@@ -112,7 +131,12 @@ class State:
 
     layer: int
     shape: Recurrence
-    context = 1  # to whoever stores or copies it, this is a cache of one position
+    slots = 1  # to whoever stores or copies it, this is a cache of one position
+    forgets = True
+
+    @staticmethod
+    def earliest_start(position: int, tokens: int, prompt: bool) -> int:
+        return position + tokens - OPEN_TOKENS if prompt else position
 
     @property
     def head_floats(self) -> int:
@@ -130,11 +154,6 @@ class State:
 
 
 Memory = Cache | State
-
-
-def settled_after(settled: int, position: int, tokens: int, prompt: bool) -> int:
-    """How far back a recurrent layer can go after a pass."""
-    return max(min(settled, position), position + tokens - OPEN_TOKENS) if prompt else position
 
 
 @dataclass(frozen=True, eq=False)
@@ -208,6 +227,7 @@ class Attend:
     def __post_init__(self) -> None:
         self.cache.check_queries(self.query)
         _require(self.target.width == self.query.width and self.window >= 0, "attention")
+        _require(not self.cache.ring or self.window == self.cache.window, "a sliding window")
         heads = self.query.width // self.cache.head_size
         _require(all(it is None or is_vector(it, heads) for it in (self.sinks, self.slopes)), "attention")
 
@@ -449,6 +469,7 @@ class Step:
     def caches(self) -> list[Cache]:
         return [memory for memory in self.memories if isinstance(memory, Cache)]
 
-    @property
-    def states(self) -> list[State]:
-        return [memory for memory in self.memories if isinstance(memory, State)]
+    @cached_property
+    def states(self) -> list[Memory]:
+        """The memories that cannot go back any distance: recurrent states, and rings."""
+        return [memory for memory in self.memories if memory.forgets]

@@ -32,7 +32,7 @@ def estimated_needs(
         fixed = sum(rows * size(f"{number}.{role}") for role, (rows, _) in layer.fixed_shapes().items())
         return LayerNeeds(
             weight_bytes=fixed + (4 * model.experts * model.hidden if model.experts > 1 else 0),
-            cache_bytes=memory.context * memory.position_bytes if memory.layer == number else 0,
+            cache_bytes=memory.slots * memory.position_bytes if memory.layer == number else 0,
             neuron_bytes=sum(size(f"{number}.{role}") for role in model.neuron_roles),
             granule=layer.neurons if model.experts > 1 else DENSE_GRANULE,
             impact=np.ones(model.experts * layer.neurons, np.float32),

@@ -30,7 +30,7 @@ def neuron_bytes(block: ops.Neurons) -> int:
 
 
 def capacity_for(budget_bytes: int) -> int:
-    return 512 if budget_bytes >= LONG_PASS_BUDGET else 256
+    return ops.MAX_PASS_TOKENS if budget_bytes >= LONG_PASS_BUDGET else 256
 
 
 def slot_bytes(granule_bytes: int, block_bytes: int, budget_bytes: int) -> int:

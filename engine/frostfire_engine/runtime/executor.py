@@ -33,8 +33,8 @@ class Executor(Protocol):
     def vram_bytes(self) -> int: ...
 
     @property
-    def state_bytes(self) -> int:
-        """Of the recurrent layers' states."""
+    def states(self) -> Sequence[Memory]:
+        """As a step has them."""
 
     def run(self, embeddings: np.ndarray, lookups: np.ndarray, trip: Pass, after_layer: Callable[[int], None]) -> None:
         """Take tokens through every layer. A prompt pass calls `after_layer`, which may raise to abandon it."""
@@ -48,7 +48,7 @@ class Executor(Protocol):
     def logits_of(self, hidden: np.ndarray) -> np.ndarray:
         """For rows that take the place of those."""
 
-    def save_states(self) -> SavedCache: ...
+    def save_states(self, length: int) -> SavedCache: ...
 
     def restore_states(self, saved: SavedCache) -> None: ...
 
@@ -71,20 +71,20 @@ class Remembering(ABC):
     def _holder(self, memory: Memory) -> Card | Device: ...
 
     @property
-    def state_bytes(self) -> int:
-        return sum(state.position_bytes for state in self._step.states)
+    def states(self) -> Sequence[Memory]:
+        return self._step.states
 
-    def save_states(self) -> SavedCache:
-        return [self._holder(state).save_cache(state, 1) for state in self._step.states]
+    def save_states(self, length: int) -> SavedCache:
+        return [self._holder(state).save_cache(state, length) for state in self.states]
 
     def restore_states(self, saved: SavedCache) -> None:
         self._restore(self._step.states, saved)
 
     def save_cache(self, length: int) -> SavedCache:
-        return [self._holder(cache).save_cache(cache, length) for cache in self._step.caches]
+        return [self._holder(cache).save_cache(cache, length) for cache in self._step.caches if not cache.forgets]
 
     def restore_cache(self, saved: SavedCache) -> None:
-        self._restore(self._step.caches, saved)
+        self._restore([cache for cache in self._step.caches if not cache.forgets], saved)
 
     def _restore(self, memories: Sequence[Memory], saved: SavedCache) -> None:
         for memory, entries in zip(memories, saved, strict=True):

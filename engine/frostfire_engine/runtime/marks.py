@@ -1,9 +1,10 @@
-"""Going back in a text that recurrent layers have read. They take back a few tokens; further needs a saved state."""
+"""Going back in a text. Recurrent layers and sliding windows take back only so much; further needs a saved state."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from frostfire_engine.kernels.device import Pass
-from frostfire_engine.kernels.operations import settled_after
+from frostfire_engine.kernels.operations import Memory
 from frostfire_engine.runtime.executor import Executor, SavedCache
 
 MARK_BYTES = 512 << 20
@@ -17,15 +18,19 @@ class Mark:
     states: SavedCache
 
 
-def mark_count(state_bytes: int) -> int:
-    return min(MOST_MARKS, max(FEWEST_MARKS, MARK_BYTES // state_bytes)) if state_bytes else 0
+def mark_bytes(states: Iterable[Memory]) -> int:
+    return sum(state.slots * state.position_bytes for state in states)
+
+
+def mark_count(size: int) -> int:
+    return min(MOST_MARKS, max(FEWEST_MARKS, MARK_BYTES // size)) if size else 0
 
 
 class Marks:
-    """With no recurrent layers, every position can be reached and nothing is saved."""
+    """In a model without such layers, every position can be reached and nothing is saved."""
 
     def __init__(self, executor: Executor) -> None:
-        self._executor, self._most = executor, mark_count(executor.state_bytes)
+        self._executor, self._most = executor, mark_count(mark_bytes(executor.states))
         self._settled = 0
         self._marks: list[Mark] = []  # in the order of the text
 
@@ -49,13 +54,14 @@ class Marks:
         if 0 < start < self._settled:
             self._executor.restore_states(self._marks[-1].states)
             self._settled = self._marks[-1].first
-        self._settled = settled_after(self._settled, start, trip.tokens, trip.prompt)
+        limits = (state.earliest_start(start, trip.tokens, trip.prompt) for state in self._executor.states)
+        self._settled = max(min(self._settled, start), *limits)
 
     def keep(self, length: int) -> None:
         """Save the states, which have read `length` tokens."""
         if self._most:
             self._marks = [it for it in self._marks if it.first < self._settled][1 - self._most :]
-            self._marks.append(Mark(self._settled, length, self._executor.save_states()))
+            self._marks.append(Mark(self._settled, length, self._executor.save_states(length)))
 
     def start_from(self, mark: Mark) -> None:
         """Of another text."""

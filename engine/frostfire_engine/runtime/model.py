@@ -68,9 +68,9 @@ class Model:
                 yield self._logits(row, min(few, len(chunk) - row))
 
     def save(self, length: int) -> Saved:
-        """With recurrent layers, only as far as their latest saved state."""
+        """Where there are states, only as far as their latest mark."""
         mark = self._marks.latest(length)
-        length = mark.last if mark else 0 if self.executor.state_bytes else length
+        length = mark.last if mark else 0 if self.executor.states else length
         head_cache = self.token_head.save(length) if self.token_head else None
         return Saved(self.tokens[:length], self.executor.save_cache(length), mark, head_cache)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from frostfire_engine.runtime.marks import mark_bytes
 from frostfire_engine.runtime.model import Model, Saved
 
 PARKING_BYTES = 384 << 20
@@ -17,8 +18,8 @@ class Prefixes:
     """Keeps copies of the caches of chats that were left, the most recent for longest."""
 
     def __init__(self, model: Model, position_bytes: int) -> None:
-        self._model, self._room = model, PARKING_BYTES // position_bytes
-        self._states = model.executor.state_bytes // position_bytes  # counted, like the room, in tokens
+        self._states = mark_bytes(model.executor.states) // position_bytes  # counted, like the room, in tokens
+        self._model, self._room = model, PARKING_BYTES // position_bytes + self._states
         self._parked: list[Saved] = []
 
     def rewind(self, prompt: Sequence[int]) -> int:

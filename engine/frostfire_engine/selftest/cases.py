@@ -115,7 +115,8 @@ def _neurons(random: np.random.Generator) -> Iterator[Case]:
         block = _block(random, bits, rows, width, np.sort(random.permutation(rows)[:listed]))
         block = replace(block, up=None) if bits == 6 else block
         name = f"neurons, {bits} bits, {listed} of {rows}"
-        yield Case(name, (block,), (block.source,), (block.target,), BOTH_PATHS, ROUNDED / 2)
+        tolerance = ROUNDED if listed < 100 else ROUNDED / 2  # among few neurons, one step of a firing is 1/127 of all
+        yield Case(name, (block,), (block.source,), (block.target,), BOTH_PATHS, tolerance)
 
 
 def _experts(random: np.random.Generator) -> Iterator[Case]:
@@ -156,6 +157,11 @@ def _unusual_attention(random: np.random.Generator) -> Iterator[Case]:
     attend = ops.Attend(query, cache, target, 0.03, 0, _gain(random, 3), _gain(random, 3) / 8)
     name, outputs = "attention with sinks, slopes and a partial turn", (query, again, target)
     yield Case(name, (rotary, borrowing, attend), (query, again, key, lookups), outputs, trips, ROUNDED)
+    ring = ops.Cache(4, 2, 32, 300, 8, ring=64, window=20)
+    query, key, value, target = (ops.Buffer(name, 64) for name in ("query", "key", "value", "attended"))
+    operations = ops.Rotary(query, key, value, lookups, ring, span=range(32)), ops.Attend(query, ring, target, 0.1, 20)
+    turns = (Pass(40, prompt=True), Pass(41, 40, prompt=True), Pass(4, 70), Pass(45, 72, prompt=True), Pass(2, 117))
+    yield Case("attention in a ring", operations, (query, key, value, lookups), (target,), turns, ROUNDED)
 
 
 def _recurrence(random: np.random.Generator) -> Iterator[Case]:

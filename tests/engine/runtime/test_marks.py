@@ -1,11 +1,13 @@
-"""A model with recurrent layers, going back in its text."""
+"""Models with recurrent layers or sliding windows, going back in its text."""
 
 from contextlib import closing, suppress
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from frostfire_engine.errors import CancelledError
+from frostfire_engine.families import architecture
 from frostfire_engine.families.step import build_step
 from frostfire_engine.kernels.operations import Recurrence
 from frostfire_engine.plan.needs import room_for
@@ -101,3 +103,19 @@ def test_rejected_drafts_leave_no_trace(store, model):
         assert np.array_equal(model.decode([*REPLY[start : start + 2], 1, 2])[:2], plain[start : start + 2])
         del model.tokens[-2:]
         assert model.reach(len(model.tokens)) == len(model.tokens)
+
+
+@pytest.mark.parametrize("kv_bits", [8, 16])
+def test_a_ring_gives_the_logits_of_a_whole_cache_however_far_it_goes_back(tmp_path, monkeypatch, kv_bits):
+    store = random_store(tmp_path, replace(llama_shape(2, 64, 64, 2, 1, 32, 300), windows=(20, 0)), 8)
+    random = np.random.default_rng(0)
+    with open_model(store, CONTEXT, kv_bits=kv_bits) as whole:
+        monkeypatch.setattr(architecture, "MAX_PASS_TOKENS", 48)
+        with open_model(store, CONTEXT, kv_bits=kv_bits) as ringed:
+            assert [it.slots for it in ringed.executor.states] == [128] and not whole.executor.states
+            for back, more in ((0, 200), (109, 5), (0, 250), (110, 3), (1, 90), (300, 120), (0, 1)):
+                tokens, logits = random.integers(300, size=more).tolist(), []
+                for model in (whole, ringed):
+                    del model.tokens[len(model.tokens) - back :]
+                    logits.append(model.read(tokens))
+                assert np.array_equal(*logits)

@@ -40,7 +40,7 @@ def _struct(name: str, pointers: str, integers: str, reals: str = "", **nested: 
 
 
 Matrix = _struct("Matrix", "packed levels scales bias", "rows width bits")
-Cache = _struct("Cache", "keys values key_scales value_scales", "heads head_size positions bits")
+Cache = _struct("Cache", "keys values key_scales value_scales", "heads head_size slots positions mask bits")
 Encode = _struct("Encode", "source gain target", "source_width width", "epsilon")
 Project = _struct("Project", "source target", "accumulate", matrix=Matrix)
 Rotary = _struct(

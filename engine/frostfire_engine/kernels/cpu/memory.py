@@ -22,15 +22,21 @@ class CacheMemory:
     """Laid out as `Cache` in c/phases.h describes."""
 
     def __init__(self, cache: Cache) -> None:
-        tiles = -(-(cache.context + abi.SPARE_POSITIONS) // abi.KEY_TILE)
-        self.positions = tiles * abi.KEY_TILE
+        slots, self.positions = (it + -it % abi.KEY_TILE + abi.SPARE_POSITIONS for it in (cache.slots, cache.context))
+        tiles = slots // abi.KEY_TILE
         entries = (cache.heads, tiles, cache.head_size * abi.KEY_TILE), "int8" if cache.bits == 8 else "float16"
         scales = (cache.heads, tiles, abi.KEY_TILE), "float32"
         arrays = {"keys": entries, "values": entries, "key_scales": scales, "value_scales": scales}
         made = {name: zeros(*layout) for name, layout in arrays.items()}
         self._used = list(made.values())[: 4 if cache.bits == 8 else 2]
         self.struct = abi.Cache(
-            **made, heads=cache.heads, head_size=cache.head_size, positions=self.positions, bits=cache.bits
+            **made,
+            heads=cache.heads,
+            head_size=cache.head_size,
+            slots=slots,
+            positions=self.positions,
+            mask=cache.ring - 1,
+            bits=cache.bits,
         )
 
     def save(self, length: int) -> list[np.ndarray]:

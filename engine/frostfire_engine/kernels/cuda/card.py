@@ -106,11 +106,11 @@ class CudaCard:
             self._staging.write(self._ledger.weights[block][name] + first_row * array.strides[0], array)
 
     def save_cache(self, cache: ops.Memory, length: int) -> list[np.ndarray]:
-        shape = min(length, cache.context), cache.position_bytes
+        shape = min(length, cache.slots), cache.position_bytes
         return [self._read(self._ledger.address(cache), np.empty(shape, np.uint8))]
 
     def restore_cache(self, cache: ops.Memory, saved: list[np.ndarray]) -> None:
-        self._write(self._ledger.address(cache), saved[0][: cache.context])
+        self._write(self._ledger.address(cache), saved[0][: cache.slots])
 
     def work(self) -> Work:
         return Work(*self._read(self._ledger.counters, np.empty(2, np.uint64)).tolist())

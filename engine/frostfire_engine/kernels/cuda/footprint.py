@@ -59,7 +59,7 @@ def buffer_rows(buffer: ops.Buffer, capacity: int) -> int:
 
 def storage_bytes(item: ops.Buffer | ops.Memory, capacity: int) -> int:
     if isinstance(item, ops.Memory):
-        return item.context * item.position_bytes
+        return item.slots * item.position_bytes
     return buffer_rows(item, capacity) * item.row_bytes
 
 

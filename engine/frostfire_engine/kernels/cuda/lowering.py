@@ -245,4 +245,4 @@ class _Lowering:
 
     def _cache(self, cache: ops.Cache, touched: bool = True) -> ctypes.Structure:
         sizes = {name: getattr(cache, name) for name in ("heads", "head_size", "bits", "position_bytes")}
-        return pack("Cache", entries=self._at(cache) if touched else None, **sizes)
+        return pack("Cache", entries=self._at(cache) if touched else None, mask=cache.ring - 1, **sizes)

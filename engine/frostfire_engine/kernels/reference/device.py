@@ -94,7 +94,7 @@ class ReferenceDevice:
     def _cache(self, cache: ops.Cache) -> torch.Tensor:
         """[keys and values, position, head, size], holding what rounding left of them."""
         if cache not in self._caches:
-            self._caches[cache] = torch.zeros(2, cache.context, cache.heads, cache.head_size, device=self._place)
+            self._caches[cache] = torch.zeros(2, cache.slots, cache.heads, cache.head_size, device=self._place)
         return self._caches[cache]
 
     def _history(self, state: ops.State) -> History:
@@ -151,14 +151,15 @@ class ReferenceDevice:
         values = _normalize(values, operation.epsilon) if operation.value_norm else values
         entries = torch.stack([turned(heads(operation.key), operation.key_gain), values])
         rounded = torch.mul(*quantize_vectors(entries)) if cache.bits == 8 else entries.clamp(-65504, 65504).half()
-        self._cache(cache)[:, trip.position : trip.position + trip.tokens] = rounded
+        positions = torch.arange(trip.position, trip.position + trip.tokens, device=self._place)
+        self._cache(cache)[:, positions % cache.slots] = rounded.float()
 
     def _attend(self, operation: ops.Attend, trip: Pass) -> None:
         cache, end = operation.cache, trip.position + trip.tokens
-        keys, values = self._cache(cache)[:, :end]
+        positions = torch.arange(max(0, end - cache.slots), end, device=self._place)
+        keys, values = self._cache(cache)[:, positions % cache.slots if cache.ring else slice(end)]
         queries = self._rows(operation.query, trip.tokens).unflatten(-1, (cache.heads, -1, cache.head_size))
-        positions = torch.arange(end, device=self._place)
-        age = positions[trip.position :, None] - positions
+        age = positions[-trip.tokens :, None] - positions
         seen = (age >= 0) & (age < (operation.window or end))
         scores = torch.einsum("thgd,phd->hgtp", queries, keys) * operation.scale
         if operation.slopes is not None:
@@ -167,7 +168,7 @@ class ReferenceDevice:
         if operation.sinks is not None:
             sinks = self._tensor(operation.sinks).view(cache.heads, -1, 1, 1)
             scores = torch.cat([scores, sinks.expand_as(scores[..., :1])], -1)
-        mixed = torch.einsum("hgtp,phd->thgd", scores.softmax(-1)[..., :end], values)
+        mixed = torch.einsum("hgtp,phd->thgd", scores.softmax(-1)[..., : len(positions)], values)
         self._rows(operation.target, trip.tokens)[:] = mixed.flatten(1)
         self._bytes += int(seen.any(0).sum()) * cache.position_bytes
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import torch
 
 from frostfire_engine.kernels.device import Pass
-from frostfire_engine.kernels.operations import Recurrence, settled_after
+from frostfire_engine.kernels.operations import Recurrence, State
 
 UNIT_EPSILON = 1e-6
 
@@ -25,7 +25,7 @@ class History:
         if trip.position == 0:
             matrices = mixed.new_zeros(shape.value_heads, shape.key_size, shape.value_size)
             self.before = {0: (matrices, mixed.new_zeros(shape.taps, shape.channels))}
-        settled = settled_after(min(self.before), trip.position, trip.tokens, trip.prompt)
+        settled = max(min(self.before), State.earliest_start(trip.position, trip.tokens, trip.prompt))
         matrices, inputs = self.before[trip.position]
         self.before = {at: it for at, it in self.before.items() if settled <= at <= trip.position}
         for token, row in enumerate(mixed):

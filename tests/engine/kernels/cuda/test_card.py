@@ -11,7 +11,7 @@ from frostfire_engine.selftest.cases import CAPACITY, cases
 from frostfire_engine.selftest.kernels import check_kernels, commands_of, room_of
 from tests.engine.kernels.cuda.fake_driver import Result, fake_gpu
 
-CASE = cases()[-1]
+CASE = next(case for case in cases() if case.name.endswith("heads of 256"))
 ROOM = room_of([CASE])
 
 

@@ -42,7 +42,7 @@ static void rotary(const void *operation, Worker *worker, int64_t task) {
     const int64_t size = cache->head_size, blocks = BLOCKS(worker->pass.tokens, ROTARY_TOKENS);
     const int64_t head = task / blocks, first = task % blocks * ROTARY_TOKENS;
     for (int64_t token = first; token < MIN(first + ROTARY_TOKENS, worker->pass.tokens); token++) {
-        const int64_t row = token * cache->heads + head, place = head * cache->positions + worker->pass.position + token;
+        const int64_t row = token * cache->heads + head, place = head * cache->slots + ((worker->pass.position + token) & cache->mask);
         const float *angles = op->angles + token * op->angles_width;
         for (int64_t member = 0; member < op->group; member++) {
             float *query = op->query + (row * op->group + member) * size;
@@ -72,13 +72,15 @@ typedef struct {
     int64_t base, first, end;  // the head's first place in the cache, and the positions that any of the rows sees
 } Rows;
 
+INLINE int64_t place_of(const Rows *rows, int64_t position) { return rows->base + (position & rows->cache->mask); }
+
 INLINE void score(const Rows *rows, const int count, const int tiles, const int bits) {
     const int64_t size = rows->cache->head_size, ahead = tiles * KEY_TILE * size * bits / 8;
     for (int64_t position = rows->first & -KEY_TILE; position < rows->end; position += tiles * KEY_TILE) {
         Floats sums[ATTENTION_ROWS][4] = {0};
         for (int64_t i = 0; i < size; i++)
             UNROLL for (int tile = 0; tile < tiles; tile++) {
-                const int64_t index = (rows->base + position + tile * KEY_TILE) * size + i * KEY_TILE;
+                const int64_t index = place_of(rows, position + tile * KEY_TILE) * size + i * KEY_TILE;
                 const Floats keys = cached(rows->cache->keys, index, bits, count < ATTENTION_ROWS ? ahead : 0);
                 UNROLL for (int row = 0; row < count; row++) sums[row][tile] += keys * rows->queries[row][i];
             }
@@ -93,7 +95,7 @@ INLINE float soften(const Attend *op, const Rows *rows, float *scores, int32_t f
     Floats largest = sink, total = 0;
     for (int32_t i = rows->first & -KEY_TILE; i < rows->end; i += 16) {
         Floats scaled = FLOATS(scores + i) * scale;
-        if (bits == 8) scaled *= FLOATS(rows->cache->key_scales + rows->base + i);
+        if (bits == 8) scaled *= FLOATS(rows->cache->key_scales + place_of(rows, i));
         if (op->slopes) scaled += CONVERT(LANE_NUMBERS + (i + 1 - end), Floats) * op->slopes[head];
         const Ints seen = (LANE_NUMBERS + i >= first) & (LANE_NUMBERS + i < end);
         largest = LARGER(largest, FLOATS(scores + i) = seen ? scaled : (Floats)-3e38f);
@@ -102,7 +104,7 @@ INLINE float soften(const Attend *op, const Rows *rows, float *scores, int32_t f
     for (int32_t i = rows->first & -KEY_TILE; i < rows->end; i += 16) {
         const Floats weights = exponential(FLOATS(scores + i) - peak);
         total += weights;
-        FLOATS(scores + i) = bits == 8 ? weights * FLOATS(rows->cache->value_scales + rows->base + i) : weights;
+        FLOATS(scores + i) = bits == 8 ? weights * FLOATS(rows->cache->value_scales + place_of(rows, i)) : weights;
     }
     return sum_of(total) + exponential((Floats)(sink - peak)).s0;
 }
@@ -112,7 +114,7 @@ INLINE void mix(const Rows *rows, int64_t start, const int count, const int vect
     Floats sums[ATTENTION_ROWS][4] = {0};
     for (int64_t position = rows->first; position < rows->end; position++)
         UNROLL for (int v = 0; v < vectors; v++) {
-            const int64_t index = (rows->base + position) * size + start + 16 * v, starts_line = v * bits % 32 == 0;
+            const int64_t index = place_of(rows, position) * size + start + 16 * v, starts_line = v * bits % 32 == 0;
             const Floats values = cached(rows->cache->values, index, bits, starts_line * CACHE_AHEAD);
             UNROLL for (int row = 0; row < count; row++) sums[row][v] += values * rows->scores[row][position];
         }
@@ -125,7 +127,7 @@ INLINE void attend_rows(const Attend *op, Worker *worker, int64_t head, int64_t 
     const int64_t size = cache->head_size;
     const int vectors = FLOAT_ACCUMULATORS >= 4 * count ? 4 : FLOAT_ACCUMULATORS >= 2 * count ? 2 : 1;
     int64_t firsts[ATTENTION_ROWS], ends[ATTENTION_ROWS];
-    Rows rows = {.cache = cache, .base = head * cache->positions};
+    Rows rows = {.cache = cache, .base = head * cache->slots};
     UNROLL for (int row = 0; row < count; row++) {
         const int64_t token = (first_row + row) / op->group, member = (first_row + row) % op->group;
         const int64_t offset = ((token * cache->heads + head) * op->group + member) * size;

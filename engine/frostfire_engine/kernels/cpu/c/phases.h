@@ -15,11 +15,12 @@ typedef struct {
 } Matrix;
 
 // Keys are [head][position / 16][dimension][16], so that scoring needs no sum across lanes. Values are
-// [head][position][dimension], and scales [head][position]. `positions` has 64 to spare, for reading whole tiles.
+// [head][position][dimension], and scales [head][position]. `slots` and `positions` have 64 to spare, for reading whole
+// tiles. A position's slot is `position & mask`.
 typedef struct {
     void *keys, *values;
     float *key_scales, *value_scales;
-    int64_t heads, head_size, positions, bits;
+    int64_t heads, head_size, slots, positions, mask, bits;
 } Cache;
 
 typedef struct {

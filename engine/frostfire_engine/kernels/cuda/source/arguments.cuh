@@ -18,7 +18,7 @@ struct Matrix {
 // A position holds every head's key, then every head's value, then at 8 bits their scales in the same order.
 struct Cache {
     unsigned char *entries;
-    int heads, head_size, bits, position_bytes;
+    int heads, head_size, bits, position_bytes, mask;  // a position's slot is position & mask
 };
 
 struct Encode {

@@ -8,7 +8,7 @@ enum { POSITIONS = QUERIES * WARP /* in a tile: one for each thread of a block *
 
 // `entry` is a key's head, or the number of heads plus a value's.
 DEVICE unsigned char *entry_at(const Cache &cache, int position, int entry) {
-    return cache.entries + (long long)position * cache.position_bytes + entry * cache.head_size * (cache.bits / 8);
+    return cache.entries + (long long)(position & cache.mask) * cache.position_bytes + entry * cache.head_size * (cache.bits / 8);
 }
 
 DEVICE float *scale_at(const Cache &cache, int position, int entry) {

@@ -133,7 +133,8 @@ class Calibrator:
         while True:
             write_store(folder, self._source, found, bits, self._report)
             self._chat.save(folder)
-            excess = _size(folder) + size_cap.RECORDS_BYTES - int(size_cap.GROWTH * self._quantised_bytes)
+            on_disk = _size(folder) + _size(self._home) + size_cap.RECORDS_BYTES
+            excess = on_disk - int(size_cap.GROWTH * self._quantised_bytes)
             narrower = size_cap.fitting(model, sensitivity, size_cap.packed_bytes(model, bits) - excess)
             if excess <= 0 or narrower == bits:
                 return bits
@@ -198,8 +199,11 @@ class Calibrator:
             calibration = replace(calibration, source_bits=self._source_bits(), size_capped=bool(self._capped_bits))
             self._notify(_requantised(calibration, _size(folder) / self._quantised_bytes))
         if calibration.kl > (promised := KL_PROMISE.get(self.mode, math.inf)):
+            is_final = calibration.size_capped and calibration.weights_kl is not None
+            remedy = ": name the mode to have that kept, in a larger store" if is_final else ""
             self._notify(
-                f"These weights drift by {calibration.kl:.3f}, more than the {promised} that '{self.mode}' promises."
+                f"These weights drift by {calibration.kl:.3f}, more than the {promised} that '{self.mode}' "
+                f"promises{remedy}."
             )
         if self._options.bits == 8:  # the one int8 store serves every mode
             calibration = replace(calibration, mode="exact")
@@ -250,7 +254,7 @@ def _empty(folder: Path) -> None:
 
 
 def _size(folder: Path) -> int:
-    """Without its first weights."""
+    """Of the files right inside it, so without first weights or other stores."""
     return sum(path.stat().st_size for path in folder.glob("*") if path.is_file())
 
 

@@ -13,6 +13,7 @@ GROWTH = 1.1
 EMBEDDING = "embedding"
 # What a store holds besides its packed rows, generously.
 ROW_BYTES, NEURON_BYTES, TOKEN_BYTES, LAYER_BYTES = 8, 16, 72, 112 << 10
+COLUMN_BYTES, TABLE_BYTES = 8, 24 << 10  # of the profile
 CHECK_TOKEN_BYTES = 4 * SAMPLED_TOKENS * 12  # four texts
 RECORDS_BYTES = 16 << 10  # written once the store has been weighed
 # Stand-ins for what the profile does not measure, as shares of all matrices' sensitivity.
@@ -37,12 +38,22 @@ def other_bytes(model: Architecture) -> int:
     rows = sum(rows for rows, _ in model.matrix_shapes().values())
     vectors = 4 * model.hidden * (2 * model.experts + 8)  # the router, the experts' biases and the gains
     layer = LAYER_BYTES + NEURON_BYTES * model.experts * model.neurons + vectors
-    check = CHECK_TOKEN_BYTES * min(CHECK_TOKENS, model.max_context)
-    return ROW_BYTES * rows + model.layers * layer + TOKEN_BYTES * model.vocabulary + check
+    return ROW_BYTES * rows + model.layers * layer + TOKEN_BYTES * model.vocabulary + _check_bytes(model)
+
+
+def statistics_bytes(model: Architecture) -> int:
+    """The profile stays on disk beside the store, so the cap counts it too."""
+    columns = sum(width for _, width in model.matrix_shapes().values())
+    layer = TABLE_BYTES + NEURON_BYTES * model.experts * model.neurons
+    return COLUMN_BYTES * columns + model.layers * layer + _check_bytes(model)
+
+
+def _check_bytes(model: Architecture) -> int:
+    return CHECK_TOKEN_BYTES * min(CHECK_TOKENS, model.max_context)
 
 
 def room_for_rows(model: Architecture, source_bytes: int) -> int:
-    return int(GROWTH * source_bytes) - other_bytes(model)
+    return int(GROWTH * source_bytes) - other_bytes(model) - statistics_bytes(model)
 
 
 def usual_sensitivity(model: Architecture) -> dict[str, float]:

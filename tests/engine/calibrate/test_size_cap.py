@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from frostfire_engine import prepared, protocol
-from frostfire_engine.calibrate import size_cap
+from frostfire_engine.calibrate import size_cap, statistics
 from frostfire_engine.calibrate.calibration import Calibrator
 from frostfire_engine.calibrate.modes import default_bits
 from frostfire_engine.errors import CancelledError
@@ -18,7 +18,7 @@ from frostfire_engine.store.synthetic import llama_shape
 from tests.engine.checkpoints.gguf.files import Type, write_llama
 
 UNNAMED = protocol.Options(gpu="off")
-SHAPE = {"hidden_size": 512, "intermediate_size": 1536, "num_attention_heads": 8, "max_position_embeddings": 48}
+SHAPE = {"hidden_size": 512, "intermediate_size": 1536, "num_attention_heads": 8, "max_position_embeddings": 32}
 LARGE = llama_shape(32, 4096, 14336, 32, 8, 128, 128256)
 LARGE_WEIGHTS = sum(size_cap.weights(LARGE).values())
 
@@ -28,15 +28,16 @@ def calibrator(files, report=lambda *_: None, notify=lambda _: None, **options):
 
 
 def growth(files, folder):
-    return sum(it.stat().st_size for it in folder.iterdir() if it.is_file()) / Path(files.checkpoint).stat().st_size
+    paths = [*folder.iterdir(), Path(files.prepared, statistics.FILE)]
+    return sum(it.stat().st_size for it in paths if it.is_file()) / Path(files.checkpoint).stat().st_size
 
 
 @pytest.fixture(scope="module")
 def calibrated(tmp_path_factory):
     """As chat does it: first weights, and then the rest under the name of their mode."""
     folder, notices = tmp_path_factory.mktemp("model"), []
-    path = write_llama(folder / "x.gguf", lambda _: Type.Q5_0, **SHAPE)
-    files = protocol.ModelFiles("x", str(path), str(folder))
+    path = write_llama(folder / "x.gguf", lambda _: Type.Q5_1, **SHAPE)
+    files = protocol.ModelFiles("x", str(path), str(tmp_path_factory.mktemp("prepared")))
     first = calibrator(files).first_weights()
     return files, first, calibrator(files, notify=notices.append, mode=first.mode).calibrate(), notices
 
@@ -64,7 +65,7 @@ def test_both_stores_keep_to_the_cap_and_the_user_is_told_the_cost(calibrated):
     files, first, done, notices = calibrated
     folder = prepared.store_folder(Path(files.prepared), done.mode)
     assert growth(files, prepared.first_folder(folder)) <= 1.1 and 1.03 < growth(files, folder) <= 1.1
-    assert first.size_capped and done.size_capped and done.source_bits == pytest.approx(5.5, abs=0.1)
+    assert first.size_capped and done.size_capped and done.source_bits == pytest.approx(6, abs=0.1)
     predicted = default_bits(Store(folder).architecture, Path(files.checkpoint).stat().st_size)
     assert done.bits_per_weight == pytest.approx(predicted, abs=0.1)
     assert f"drifts by {done.kl:.3f} from that file. Its original checkpoint would give a better" in notices[-1]
@@ -76,9 +77,11 @@ def test_a_store_that_outgrows_its_estimate_is_written_again(files, monkeypatch)
     assert 1.05 < growth(files, Path(files.prepared, done.mode)) <= 1.1
 
 
-def test_a_named_mode_is_not_capped(files):
-    done = calibrator(files, mode="exact").calibrate()
-    assert (done.bits_per_weight, done.size_capped, done.original_is_better) == (8, False, True)
+def test_a_mode_that_the_capped_store_does_not_serve_is_made_anew(calibrated, files):
+    done = calibrated[2]
+    prepared.save_calibration(Path(files.prepared, done.mode), replace(done, weights_kl=0.08))
+    again = calibrator(files, mode=done.mode, gpu="emulated", vram_gib=1.0).calibrate()
+    assert not again.size_capped and again.kl <= protocol.KL_PROMISE[done.mode]
 
 
 def test_a_capped_store_skips_only_for_a_named_mode(calibrated):
@@ -86,7 +89,7 @@ def test_a_capped_store_skips_only_for_a_named_mode(calibrated):
     store, drifts = Store(Path(files.prepared, done.mode)), []
     for mode in (None, done.mode):
         options = protocol.Options(mode=mode, gpu="emulated", vram_gib=0.0)
-        site = placing.survey(store, build_step(store, 48), options, lambda _: None)
+        site = placing.survey(store, build_step(store, 32), options, lambda _: None)
         drifts.append(Keeper(site, Path(files.prepared), done, done.mode).solve().plan.kl)
     assert drifts[0] == 0 < drifts[1]
 

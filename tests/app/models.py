@@ -41,8 +41,8 @@ def write_ollama(root, listing="registry.ollama.ai/library/llama/8b", content=No
     return root / blob
 
 
-def calibrate(files, mode="exact", bits=None, **fields):
+def calibrate(files, mode="exact", bits=None, kl=0.002, **fields):
     store = write_model(prepared.store_folder(Path(files.prepared), mode, bits), {"weights.bin": mode.encode() * 999})
     source = fingerprint(Path(files.checkpoint))
-    prepared.save_calibration(store, prepared.Calibration(mode, 0.002, 8.0, source=source, **fields))
+    prepared.save_calibration(store, prepared.Calibration(mode, kl, 8.0, source=source, **fields))
     return store

@@ -1,7 +1,6 @@
 """All the state behind the window, wired together."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from frostfire_app.state import worker
@@ -78,7 +77,7 @@ class Workspace:
 
     def drop_original(self, model: Model) -> None:
         chosen = self.preferences.options(model.files.name).mode
-        if chosen and not replace(model, has_original=False).can_run_in(chosen):
+        if chosen and not model.is_ready_in(chosen):
             self.preferences.choose_mode(model.files.name, None)
         self.session.release(model.files, lambda: self.shelf.drop_original(model.files))
 

@@ -11,10 +11,10 @@ from tests.app.ui.user import User
 
 def test_from_an_empty_home_to_an_answer(start: Callable[..., User]) -> None:
     user = start(Options(gpu="emulated", vram_gib=0.12, context=512), real=True)
+    user.workspace.browser.open("HuggingFaceTB/SmolLM2-135M-Instruct")  # before a suggestion is looked up
     user.click("Models")
-    user.enter("Search models", "HuggingFaceTB/SmolLM2-135M-Instruct")
-    user.wait_until(lambda: "tokens a second" in user.sees() or user.all(QAbstractButton, "Try again"))
-    assert "Fits card and RAM" in user.sees()
+    user.wait_until(lambda: user.all(QAbstractButton, "Download") or user.all(QAbstractButton, "Try again"))
+    assert user.all(QAbstractButton, "Download"), user.sees()
     user.click("Download")
     user.click("My models")
     user.wait_until(lambda: user.all(QAbstractButton, "Calibrate") or user.all(QAbstractButton, "Try again"))

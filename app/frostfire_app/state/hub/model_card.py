@@ -7,7 +7,7 @@ from markdown_it import MarkdownIt
 
 FILE_NAME = "README.md"
 MOST_BYTES = 60_000
-FRONT_MATTER = re.compile(r"\A\s*---\n.*?\n---\n", re.DOTALL)
+FRONT_MATTER = re.compile(r"\A\s*--- *\n.*?\n--- *\n", re.DOTALL)
 # Code comes first in the pattern, so that it is kept whatever it holds.
 DECORATION = re.compile(
     r"(`[^`\n]+`)|\[!\[[^\]\n]{0,200}\]\([^)\n]{0,500}\)\]\([^)\n]{0,500}\)|!\[[^\]\n]{0,200}\]\([^)\n]{0,500}\)"

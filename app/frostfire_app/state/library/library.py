@@ -58,10 +58,14 @@ class Model:
         return download_is_there and Path(self.files.prepared).parent == place.prepared
 
     def is_ready_in(self, mode: Mode) -> bool:
-        return any(calibration.mode == mode for calibration in self.calibrations)
+        return any(it.mode == mode and it.serves(mode) for it in self.calibrations)
 
     def can_run_in(self, mode: Mode) -> bool:
-        return self.has_original or any(it.mode == mode and it.serves(mode) for it in self.calibrations)
+        return self.has_original or self.is_ready_in(mode)
+
+    def falls_short_of(self, mode: Mode | None) -> bool:
+        """Whether the store of that name was made to fit a quantised file's size, and drifts beyond the promise."""
+        return any(it.mode == mode and not it.serves(mode) for it in self.calibrations)
 
 
 class Library:

@@ -71,7 +71,9 @@ class Header(Frame):
     def _mode_and_drift(self, model: Model) -> tuple[Mode | None, str]:
         session = self._workspace.session
         if session.loaded and session.is_current(model.files):
-            return session.loaded.facts.mode, wording.loaded_drift(session.loaded.facts, model)
+            facts = session.loaded.facts
+            is_unnamed = session.loaded.options.mode is None and model.falls_short_of(facts.mode)
+            return None if is_unnamed else facts.mode, wording.loaded_drift(facts, model)
         options = self._workspace.preferences.options(model.files.name)
         drifts = wording.drifts(model)
         return options.mode, drifts.get(options.mode, "") if options.mode and options.bits is None else ""

@@ -141,7 +141,8 @@ class ModelCard(Frame):
         if facts and facts.mode:
             drifts[facts.mode] = wording.loaded_drift(facts, model)
         for mode, tag in self._tags.items():
-            tag.say(f"{mode.title()}  ·  {drifts[mode]}" if mode in drifts else "")
+            name = "Sized to the file" if model.falls_short_of(mode) else mode.title()
+            tag.say(f"{name}  ·  {drifts[mode]}" if mode in drifts else "")
 
     def _fill_menu(self) -> None:
         workspace, model = self._workspace, self._model
@@ -188,7 +189,7 @@ class ModelCard(Frame):
     def _confirm_drop(self) -> None:
         model = self._model
         lost = _titles([mode for mode in MODES if not model.is_ready_in(mode)])
-        kept = _titles([calibration.mode for calibration in model.calibrations])
+        kept = _titles([mode for mode in MODES if model.is_ready_in(mode)]) or "its prepared copy"
         text = f"Delete the original? That frees {format_size(model.size_bytes)}, and {kept} will go on working. "
         text += (
             f"You lose {lost} until you download it again." if lost else "Mending or exporting it needs the original."

@@ -47,7 +47,8 @@ def _tags(summary: Summary) -> list[str]:
 
 def _byline(summary: Summary) -> str:
     counts = wording.counted(summary.downloads, "downloads"), wording.counted(summary.likes, "likes")
-    return "  ·  ".join(filter(None, (summary.hub_id, *counts, summary.updated and f"updated {summary.updated}")))
+    owner = summary.hub_id.partition("/")[0]
+    return "  ·  ".join(filter(None, (owner, *counts, summary.updated and f"updated {summary.updated}")))
 
 
 class DetailsView(ScrollPage):

@@ -100,9 +100,8 @@ class EstimatePanel(Frame):
         self._speed.show_figure(speed, "tokens a second, predicted")
         self._show_memory(self._vram, plan.vram_bytes, vram)
         self._show_memory(self._ram, plan.ram_bytes, ram)
-        self._disk.show_figure(
-            format_size(final), f"{format_size(peak)} while preparing", peak / free if free else None
-        )
+        meanwhile = f"{format_size(peak)} while preparing" if peak > final else "prepared"
+        self._disk.show_figure(format_size(final), meanwhile, peak / free if free else None)
         warnings = list(plan.warnings)
         short_of_disk = free is not None and peak > free and peak > plan.store_bytes
         if short_of_disk and plan.peak_disk_bytes <= (free or 0):  # or else the planner has said so

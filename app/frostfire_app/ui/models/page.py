@@ -2,7 +2,7 @@
 
 from functools import cached_property
 
-from PySide6.QtGui import QHideEvent, QKeySequence, QShortcut, QShowEvent
+from PySide6.QtGui import QKeySequence, QShortcut, QShowEvent
 from PySide6.QtWidgets import QStackedWidget
 
 from frostfire_app.state.workspace import Workspace
@@ -41,13 +41,8 @@ class ModelsPage(Frame):
         shelf = self._workspace.shelf
         shelf.refresh()  # the command line, or a drive plugged in, may have changed it
         is_empty = shelf.listed and not (shelf.models or shelf.listing.found or shelf.queue.downloads)
-        if is_empty and not event.spontaneous():
-            self._show(discover=True)
-
-    def hideEvent(self, event: QHideEvent) -> None:
-        super().hideEvent(event)
         if not event.spontaneous():
-            self._workspace.estimator.rest()
+            self._show(discover=is_empty or self._discover_tab.isChecked())
 
     def _show(self, *, discover: bool) -> None:
         view = self._discover if discover else self._library

@@ -86,7 +86,7 @@ def test_a_projector_under_a_models_name_is_known_by_its_header(library, stub_hu
 @pytest.mark.parametrize(
     ("card", "shown"),
     [
-        ("\ufeff---\r\nlicense: mit\r\n---\r\n# Hi\r\n", "# Hi"),
+        ("\ufeff--- \r\nlicense: mit\r\n--- \r\n# Hi\r\n", "# Hi"),
         ('<div>\n    <img src="a.png"><b>Bold</b> words\n<style>p {}</style></div>', "Bold words"),
         ("<!-- note -->\n\n[![badge](a.svg)](b) Use <b>`<b>`</b> and <think>", "Use `<b>` and <think>"),
         ("```html\n<div><b>x</b></div>\n```", "```html\n<div><b>x</b></div>\n```"),

@@ -20,14 +20,14 @@ def tokens_and_types(contents: Contents) -> tuple[list[str], list[int]]:
 
 def named_ids(contents: Contents) -> dict[str, int]:
     """By the names that chat templates use."""
-    claims = {name: contents.metadata.get(f"tokenizer.ggml.{key}_token_id") for name, key in NAMED.items()}
+    claims = {name: contents.metadata.get(f"tokenizer.ggml.{key}_token_id", -1) for name, key in NAMED.items()}
     return {name: claim for name, claim in claims.items() if _is_token(contents, claim)}
 
 
 def end_ids(contents: Contents) -> tuple[int, ...]:
     tokens, types = tokens_and_types(contents)
     spelled = {token: at for at, token in enumerate(tokens) if token in ENDINGS and types[at] in ADDED}
-    claims = [contents.metadata.get(f"tokenizer.ggml.{key}_token_id") for key in ("eos", "eot", "eom")]
+    claims = [contents.metadata.get(f"tokenizer.ggml.{key}_token_id", -1) for key in ("eos", "eot", "eom")]
     claims += [*contents.metadata.get("tokenizer.ggml.eos_token_ids", ()), *spelled.values()]
     if "<|return|>" in spelled:  # gpt-oss closes its reasoning with <|end|>, and then answers
         claims = [claim for claim in claims if claim != spelled.get("<|end|>")]

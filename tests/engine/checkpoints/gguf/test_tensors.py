@@ -102,6 +102,7 @@ def test_a_header_alone_gives_a_config_but_no_tensors(tmp_path):
         ({"general.architecture": "rwkv7"}, None, "cannot read models of type 'rwkv7'"),
         ({"general.type": "adapter"}, None, "not a model"),
         ({"llama.block_count": 1 << 30}, None, "no usable block_count"),
+        ({"llama.block_count": 1}, None, "more layers than its header says"),
         ({"llama.attention.head_count": "six"}, None, "no usable attention.head_count"),
         ({"llama.rope.freq_base": float("nan")}, None, "no usable rope.freq_base"),
         ({}, "blk.0.ffn_up.scale", "cannot read the tensor 'blk.0.ffn_up.scale'"),

@@ -9,8 +9,8 @@ WORKING_BYTES = 1 << 30
 
 
 def layer_bytes(model: Architecture) -> int:
-    """In float32."""
-    return 4 * sum(map(math.prod, model.layer_shapes().values()))
+    """Of the largest, in float32."""
+    return 4 * max(sum(map(math.prod, model.at(number).layer_shapes().values())) for number in range(model.layers))
 
 
 def ram_bytes(model: Architecture) -> int:

@@ -70,11 +70,11 @@ def scale_block(config: dict[str, Any]) -> tuple[int, int] | None:
 
 def _as_llama(fields: dict[str, Any]) -> dict[str, Any]:
     """ProSparse is Llama but for its activations, and those with a threshold of zero are ReLU."""
-    fields = fields | {"model_type": "llama", "architectures": ["LlamaForCausalLM"]}
-    fields.pop("auto_map", None)
-    if fields.get("hidden_act") in THRESHOLD_RELUS and not fields.get("hidden_act_param"):
-        fields["hidden_act"] = "relu"
-    return fields
+    if fields.get("hidden_act") in THRESHOLD_RELUS:
+        if fields.get("hidden_act_param"):
+            return fields
+        fields = fields | {"hidden_act": "relu"}
+    return {name: it for name, it in fields.items() if name != "auto_map"} | {"model_type": "llama"}
 
 
 def _schemes(settings: dict[str, Any]) -> list[dict[str, Any]]:

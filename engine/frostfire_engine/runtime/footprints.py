@@ -1,12 +1,16 @@
 """The RAM and the disk that a model will take, from its architecture and its plan."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from frostfire_engine.calibrate import room, size_cap
 from frostfire_engine.families.architecture import Architecture
+from frostfire_engine.kernels.operations import State
 from frostfire_engine.plan.estimate import left_to_cpu
 from frostfire_engine.plan.placement import Needs, Placement
+from frostfire_engine.runtime.marks import mark_count
+from frostfire_engine.runtime.token_head import KV_BITS
 
 # Resident sizes on Linux with Python 3.11, which no model changes.
 WORKER_BYTES = 60e6  # Python, numpy and the kernels
@@ -15,16 +19,31 @@ TOKEN_BYTES = 600  # an entry of the tokenizer's vocabulary, with its merge
 CUDA_HOST_BYTES = 300e6  # the driver's libraries and context; assumed
 
 
-def ram_bytes(model: Architecture, bits: Mapping[str, float], needs: Needs, placement: Placement, skips: bool) -> int:
+def ram_bytes(
+    model: Architecture, bits: Mapping[str, float], context: int, needs: Needs, placement: Placement, skips: bool
+) -> int:
     """The worker's peak with the context filled. All of the embedding counts: a few rows can map most of it."""
     weights_and_cache, _ = left_to_cpu(needs, placement, 1)
-    embedding = model.vocabulary * model.hidden * bits.get(size_cap.EMBEDDING, 16) / 8
+    embedding = (
+        model.vocabulary * (model.hidden + model.layers * model.extra_inputs) * bits.get(size_cap.EMBEDDING, 16) / 8
+    )
     program = WORKER_BYTES + TOKEN_BYTES * model.vocabulary
     if placement.cold_neurons and (skips or placement.uses_card):
         program += SOLVER_BYTES
     if placement.uses_card:
         program += CUDA_HOST_BYTES + needs.ring_bytes * placement.streams
-    return int(program + weights_and_cache + embedding + needs.working_bytes)
+    return int(program + weights_and_cache + embedding + needs.working_bytes + _beside_the_step(model, context))
+
+
+def _beside_the_step(model: Architecture, context: int) -> int:
+    """Saved recurrent states and the multi-token head, which stay in RAM wherever the layers are."""
+    memories = (model.memory(number, context, 16) for number in range(model.layers))
+    states = sum(it.position_bytes for it in memories if isinstance(it, State))
+    saved = mark_count(states) * states
+    if not model.token_head:
+        return saved
+    rows = size_cap.packed_bytes(model, {}) - size_cap.packed_bytes(replace(model, token_head=False), {})
+    return saved + rows + context * model.memory(model.layers, context, KV_BITS).position_bytes
 
 
 def store_bytes(model: Architecture, bits: Mapping[str, float]) -> int:

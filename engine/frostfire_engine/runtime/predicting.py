@@ -63,7 +63,7 @@ def predict(request: protocol.Plan, job: Job, this_pc: ThisPc) -> protocol.Plann
     plan = by_layers = planner.whole_layers(costs, needs, target.budget)
     if options.split != "layers":
         plan = planner.fastest(costs, needs, weights.profiles, target.budget, weights.skipping_kl)
-    ram_bytes = footprints.ram_bytes(model, weights.bits, needs, plan.placement, weights.skipping_kl > 0)
+    ram_bytes = footprints.ram_bytes(model, weights.bits, context, needs, plan.placement, weights.skipping_kl > 0)
     warnings = (
         limits.memory_warning("This", ram_bytes, target.total_ram, target.available_ram, limits.SMALLER),
         _shorter_context(model, weights, context, target.budget) if plan.placement.cold_neurons else None,
@@ -95,6 +95,9 @@ def _refuse_if_unpredictable(checkpoint: Path, options: Options) -> None:
         raise UserError("Only Frostfire's own engine can be predicted: leave out the engine.")
     refuse_if_unreadable(config := read_config(checkpoint))
     if lacking := objection(config):
+        from frostfire_engine.checkpoints.pretrained import load_config
+
+        load_config(checkpoint)  # refuses what that engine cannot run either
         raise UserError(
             f"Frostfire has no fast path for {lacking}, and cannot predict the slower transformers engine that would "
             "have to run it: try it there, or choose another model."
@@ -107,7 +110,7 @@ def _architecture(checkpoint: Path) -> Architecture:
     config = load_config(checkpoint)
     with explained(checkpoint, "config"):
         fields = FAMILIES[config.model_type].describe(config)
-        fields.setdefault("rope_frequencies", ())
+        fields["token_head"] = bool(fields.get("gated_attention") and getattr(config, "mtp_num_hidden_layers", 0))
         model = Architecture(config.model_type, **fields)
         if model.layers > MOST_LAYERS or max(model.hidden, model.heads * model.head_size) > MAX_WIDTH:
             raise ValueError("its sizes are beyond what the kernels take")

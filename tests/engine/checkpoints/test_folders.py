@@ -29,7 +29,7 @@ DAMAGE = {
     "tokenizer in .* cannot be used": lambda folder: halve(folder / "tokenizer.json"),
     "The tokenizer in": lambda folder: (folder / "tokenizer.json").unlink(),
     "does not fit config": lambda folder: edit_json(folder / "config.json", intermediate_size=100),
-    "lacks the tensor layers.999999": lambda folder: edit_json(folder / "config.json", num_hidden_layers=10**6),
+    "fewer layers than config": lambda folder: edit_json(folder / "config.json", num_hidden_layers=10**6),
     "more layers than config": lambda folder: edit_json(folder / "config.json", num_hidden_layers=1),
     "expected int, got str": lambda folder: edit_json(folder / "config.json", hidden_size="96"),
     "vocab_size is 0": lambda folder: edit_json(folder / "config.json", vocab_size=0),

@@ -178,7 +178,7 @@ def test_other_quantisations_are_named(tmp_path, settings, words):
     [
         ("sparsellama", "relu", 0.0, ("llama", "relu")),
         ("sparsellama", "fatrelu", 0.0, ("llama", "relu")),
-        ("sparsellama", "fatrelu", 0.01, ("llama", "fatrelu")),
+        ("sparsellama", "fatrelu", 0.01, ("sparsellama", "fatrelu")),
         ("bamboo", "relu", 0.0, ("bamboo", "relu")),  # its up value has a ReLU too
     ],
 )

@@ -65,6 +65,17 @@ def test_a_quantised_download_grows_by_at_most_a_tenth(tmp_path):
     assert planned.mode == "fast" and 4.3e9 < planned.store_bytes <= 4.4e9
 
 
+def test_ram_counts_the_multi_token_head_even_when_all_layers_are_on_the_card(tmp_path):
+    def plan(heads):
+        text = SEVEN_B | {"head_dim": 128, "mtp_num_hidden_layers": heads}
+        files = described(tmp_path, {}, model_type="qwen3_5", text_config=text)
+        return Client().ask(protocol.Plan, files, Options("fast"), "rtx-4090")
+
+    plain, drafting = plan(0), plan(1)
+    assert drafting.cold_neurons == 0
+    assert drafting.ram_bytes - plain.ram_bytes == pytest.approx(222e6 * 5 / 8 + 4096 * 1024, rel=0.05)
+
+
 def test_little_free_ram_and_disk_are_warned_of(tmp_path, monkeypatch, measurements):
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=16e9, available=1e9))
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=2e9))
@@ -89,6 +100,7 @@ def test_speeds_are_measured_once_for_many_questions_and_again_later(tmp_path, m
     ("fields", "words"),
     [
         ({"num_key_value_heads": 10**12}, "do not divide"),
+        ({"model_type": "bamboo"}, "never runs a model's own code"),
         ({"model_type": "gpt2"}, "slower transformers engine"),
         ({"quantization_config": {"quant_method": "awq"}}, "AWQ"),
     ],

@@ -33,7 +33,7 @@ def measure(folder: Path, bits: int, isa: str) -> str:
             decoding.append((device.work().bytes - before) / (time.perf_counter() - start) / 1e9)
             plain.append(device.read_speed(store.weights) / 1e9)
     read, most = median(decoding), median(plain)
-    return f"{bits} bits: decodes at {read:.1f} of {most:.1f} GB/s ({read / most:.0%}); prompts {prompt:.0f} tokens a second"
+    return f"{bits} bits: decodes at {read:.1f} of {most:.1f} GB/s ({read / most:.0%}); prompts {prompt:.0f} a second"
 
 
 if __name__ == "__main__":

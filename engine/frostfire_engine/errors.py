@@ -9,6 +9,14 @@ class GpuError(UserError):
     """The card failed or vanished; the same request may still succeed on the CPU."""
 
 
+class RequestError(UserError):
+    """The model is sound, and would answer another request."""
+
+    def __init__(self, text: str, code: str = "invalid_value") -> None:
+        super().__init__(text)
+        self.code = code
+
+
 class NewerFormatError(UserError):
     """A later release wrote the file. It is not damaged, so it must not be written over."""
 

@@ -9,6 +9,7 @@ from frostfire_engine.errors import UserError
 from frostfire_engine.protocol import KL_PROMISE, MODES, Mode
 
 VERSION = 1
+LOCK = "calibrating.lock"
 REMEDY = "calibrate the model again"
 
 

@@ -15,6 +15,7 @@ Mode = Literal["exact", "balanced", "fast"]
 MODES: tuple[Mode, ...] = get_args(Mode)
 KL_PROMISE: dict[Mode, float] = {"balanced": 0.02, "fast": 0.07}  # `exact` promises whatever int8 gives
 WIDTHS = (4, 5, 6, 8)
+MAP_COLUMNS, MAP_LEVELS = 128, 16
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Options:
     mode: Mode | None = None  # None: the most exact mode that suits this PC
     gpu: str = "auto"  # auto, off, emulated, or a card's NVML index
     vram_gib: float | None = None  # the whole budget; None: the card's free memory less a reserve
-    context: int | None = None  # None: 4,096, or the model's limit if that is lower
+    context: int | None = None  # None: 16,384 where that fits
     threads: int | None = None
     bits: int | None = None  # one of WIDTHS, pinned for every matrix
     engine: Literal["frostfire", "transformers"] = "frostfire"
@@ -40,9 +41,25 @@ class Options:
 
 
 @dataclass(frozen=True)
+class ToolCall:
+    name: str
+    arguments: str  # a JSON object
+    id: str = ""
+
+
+@dataclass(frozen=True)
 class Turn:
-    role: Literal["system", "user", "assistant"]
+    role: Literal["system", "user", "assistant", "tool"]
     content: str
+    calls: tuple[ToolCall, ...] = ()  # the assistant's
+    answers: str = ""  # a tool's: the id of its call
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str = ""
+    parameters: str = "{}"  # a JSON schema
 
 
 @dataclass(frozen=True)
@@ -55,6 +72,8 @@ class Sampling:
     seed: int | None = None
     stop: tuple[str, ...] = ()
     max_tokens: int | None = None  # None: until the model ends or the context is full
+    presence_penalty: float = 0.0
+    frequency_penalty: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -140,6 +159,14 @@ class Generate(Message):
 
     turns: tuple[Turn, ...]
     sampling: Sampling = field(default_factory=Sampling)
+    thinking: bool | None = None  # None: as the model's template has it
+    continues: bool = False  # the last turn is the start of the reply
+    trims: bool = True  # False: a chat that outgrows the context is refused
+    raw: str | None = None  # text to go on from, in place of turns and with no template
+    tools: tuple[Tool, ...] = ()
+    must_call: tuple[str, ...] = ()  # the reply is one call to one of these
+    schema: str | None = None  # the reply is JSON that fits it
+    most_tokens_per_second: float | None = None
 
 
 @dataclass(frozen=True)
@@ -190,6 +217,11 @@ class TextDelta(Message):
 
 
 @dataclass(frozen=True)
+class Called(Message):
+    call: ToolCall
+
+
+@dataclass(frozen=True)
 class Telemetry(Message):
     """Sent a few times a second while a reply is written."""
 
@@ -198,6 +230,9 @@ class Telemetry(Message):
     neuron_load: NeuronCounts  # computed in that time, as counted by the kernels
     ram_bytes: int  # the worker's resident memory
     vram_bytes: int
+    # One recent pass: a row for each layer, and a letter for each run of its neurons. From `a`, which is dark, the
+    # CPU's; from `A`, the card's.
+    firing: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -219,6 +254,7 @@ class Cancelled(Outcome):
 class Failed(Outcome):
     text: str  # one sentence: the cause and the remedy
     gpu_fault: bool = False  # the model is unloaded, and a new worker with gpu="off" should work
+    bad_request: str = ""  # a code such as "context_length_exceeded", where only the request was at fault
 
 
 @dataclass(frozen=True)
@@ -255,6 +291,21 @@ class Planned(Outcome):
 
 
 @dataclass(frozen=True)
+class Layout:
+    """Where a loaded model lies, and what the planner predicts for that."""
+
+    hot_shares: tuple[float, ...]  # by layer
+    skew: tuple[float, ...]  # the share of the firing that the busiest neurons carry, in even steps from none to all
+    neuron_vram_bytes: int
+    attention_vram_bytes: int  # with the output head
+    cache_vram_bytes: int
+    skipped_share: float
+    decode_tps: float
+    layer_split_decode_tps: float
+    more_vram_decode_tps: float  # with 1 GiB more; 0: no card is in use
+
+
+@dataclass(frozen=True)
 class Loaded(Outcome):
     engine: Literal["frostfire", "transformers"]
     mode: Mode | None  # None on the transformers engine, like kl
@@ -268,6 +319,9 @@ class Loaded(Outcome):
     ram_bytes: int
     calibrated: bool = True  # False: these are the first weights, which skip nothing and which calibration replaces
     kl_estimated: bool = False  # True: solved for this budget from the profile, and not checked since
+    can_think: bool = False  # its template has a switch for thinking
+    longest_context: int | None = None  # the model's own limit
+    layout: Layout | None = None  # None on the transformers engine
 
 
 @dataclass(frozen=True)
@@ -306,7 +360,7 @@ class SelfTested(Outcome):
 
 _MODEL_REQUESTS = (Calibrate, CalibrateBehind, Plan, Load, Bench, Logits, Export)
 _REQUESTS = (*_MODEL_REQUESTS, Unload, Generate, SelfTest, Cancel, Pause, Sketch)
-_EVENTS = (Progress, Notice, TextDelta, Telemetry)
+_EVENTS = (Progress, Notice, TextDelta, Called, Telemetry)
 _OUTCOMES = (Done, Cancelled, Failed, Calibrated, Planned, Loaded, Finished, Benched, SelfTested)
 MESSAGES: dict[str, type[Message]] = {kind.__name__: kind for kind in (*_REQUESTS, *_EVENTS, *_OUTCOMES)}
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Callable
 from dataclasses import asdict, is_dataclass
 from functools import cache
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_
 from frostfire_engine.errors import NewerFormatError, UserError, first_line
 
 Record = TypeVar("Record")
+Migration = Callable[[dict[str, Any], int], None]  # rewrites the fields of a file of that version
 
 _field_types = cache(get_type_hints)
 
@@ -64,12 +66,13 @@ def save(path: Path, record: Any, version: int) -> None:
         unfinished.unlink(missing_ok=True)
 
 
-def load(path: Path, kind: type[Record], version: int, remedy: str) -> Record:
+def load(path: Path, kind: type[Record], version: int, remedy: str, migrate: Migration = lambda *_: None) -> Record:
     try:
         fields = dict(json.loads(path.read_bytes()))
         found = parse(int, fields.pop("version", None))
         if found > version:
             raise NewerFormatError(f"{path} was written by a newer Frostfire: update Frostfire to open it.")
+        migrate(fields, found)
         return parse(kind, fields)
     except (ValueError, TypeError, OverflowError, RecursionError, FileNotFoundError) as error:
         cause = error.strerror if isinstance(error, OSError) else first_line(error)

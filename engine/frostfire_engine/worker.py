@@ -3,6 +3,7 @@
 import gc
 import os
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin beside the kernels'
@@ -61,7 +62,7 @@ class Worker:
                 engine, facts = self._load(request, job)
                 if not engine.chat.conventions.template:
                     job.notify("This model has no chat template, so a plain fallback format is in use.")
-                return facts
+                return replace(facts, can_think=engine.chat.can_think)
             case protocol.Bench():
                 engine, facts = self._load(request, job)
                 return measuring.bench(engine, request, facts.emulated, job.report)

@@ -249,3 +249,25 @@ for request in (Load(1, {files!r}, {ON_CPU!r}), Generate(2, (Turn("user", "Hi"),
 print(sys.modules.keys() & {{"torch", "transformers"}})
 """
     assert subprocess.check_output([sys.executable, "-"], input=script.encode()).strip() == b"set()"
+
+
+def test_a_loaded_model_tells_where_it_lies(files):
+    whole = Client().ask(protocol.Load, files, replace(ON_CPU, gpu="emulated", vram_gib=1))
+    layout = whole.layout
+    assert layout.hot_shares == (1, 1) and layout.decode_tps == layout.layer_split_decode_tps
+    assert 0 < layout.neuron_vram_bytes + layout.attention_vram_bytes + layout.cache_vram_bytes <= whole.vram_bytes
+    assert (layout.skew[0], layout.skew[-1]) == (0, 1) and 0.5 < layout.skew[10] < 1
+
+
+def test_a_reply_continues_from_its_opening_and_keeps_to_a_speed_cap(client, monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(time, "perf_counter", lambda: now[0])
+    monkeypatch.setattr(time, "sleep", lambda seconds: now.append(now.pop() + seconds + 1e-9))
+    turns, sampling = (
+        (protocol.Turn("user", "Hello"), protocol.Turn("assistant", "abc")),
+        protocol.Sampling(0, max_tokens=9),
+    )
+    finished = client.ask(protocol.Generate, turns, sampling, None, True, True, None, (), (), None, 4)
+    assert finished.prompt_tokens == 24 + 3 and finished.decode_tps == pytest.approx(4)
+    firing = [event.firing for event in client.events if isinstance(event, protocol.Telemetry)]
+    assert len(set(firing)) > 1 and {len(row) for rows in firing for row in rows} == {protocol.MAP_COLUMNS}

@@ -31,6 +31,7 @@ from frostfire_engine.progress import Notify, Report
 from frostfire_engine.protocol import KL_PROMISE, ModelFiles, Options
 from frostfire_engine.runtime import limits, placing
 from frostfire_engine.runtime.budget import budget_bytes, choose_gpu
+from frostfire_engine.runtime.context import fitting_context
 from frostfire_engine.runtime.hardware_speeds import speeds_for
 from frostfire_engine.runtime.model import Model
 from frostfire_engine.runtime.split.backends import STAND_IN, choose_backend
@@ -48,17 +49,17 @@ class Calibrator:
         self._mark, self._report, self._notify = fingerprint(self._checkpoint), report, notify
         self._model = model = self._source.architecture
         self._counts = model.weight_counts()
-        self._options, self._context = options, limits.context_for(options, model.max_context)
-        self._quantised_bytes = source_bytes(self._checkpoint) if is_quantised(self._checkpoint) else 0
-        self._capped_bits = self._default_bits()
-        self.mode = mode_of_width(self._capped_bits) if self._capped_bits else mode_for(model, self._context, options)
-        self._folder = prepared.store_folder(self._home, self.mode, options.bits)
         # The user's budget shapes the plan. The work itself makes do with what is free, since a chat may hold the card.
         self._gpu = choose_gpu(options, lambda _: None)
         free = budget_bytes(self._gpu, None)
         self._budget = free if options.vram_gib is None or not self._gpu else int(options.vram_gib * GIB)
         self._free = 0 if self._gpu is STAND_IN else min(free, self._budget)
-        limits.check_memory(room.layer_bytes(model) * 3 // 2 + room.WORKING_BYTES, "choose a smaller model", notify)
+        self._options, self._context = options, fitting_context(options, model, self._budget)
+        self._quantised_bytes = source_bytes(self._checkpoint) if is_quantised(self._checkpoint) else 0
+        self._capped_bits = self._default_bits()
+        self.mode = mode_of_width(self._capped_bits) if self._capped_bits else mode_for(model, self._context, options)
+        self._folder = prepared.store_folder(self._home, self.mode, options.bits)
+        limits.check_memory(room.ram_bytes(model), "choose a smaller model", notify)
         if options.threads:
             torch.set_num_threads(options.threads)
 

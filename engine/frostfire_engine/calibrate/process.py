@@ -11,7 +11,7 @@ from threading import Thread
 import psutil
 from filelock import FileLock, Timeout
 
-from frostfire_engine import protocol
+from frostfire_engine import prepared, protocol
 from frostfire_engine.channel import Job, serve_standard_streams
 from frostfire_engine.errors import GpuError, UserError
 
@@ -29,7 +29,7 @@ TUNING = {
 def apart(request: protocol.Load | protocol.Calibrate | protocol.Sketch, home: Path, job: Job) -> protocol.Outcome:
     """A Load asks for first weights. It ends in Calibrated, like a Calibrate."""
     home.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(home / "calibrating.lock")
+    lock = FileLock(home / prepared.LOCK)
     while not lock.is_locked:
         with suppress(Timeout):
             lock.acquire(POLL_SECONDS)

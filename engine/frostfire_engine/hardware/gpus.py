@@ -8,6 +8,7 @@ from typing import Any
 
 import pynvml
 
+RESERVE_BYTES = 768 << 20  # of the free memory: for CUDA's own context and graphs, and for the desktop to grow
 TURING = (7, 5)
 TURING_WITHOUT_TENSOR_CORES = re.compile(r"GTX 16\d0|MX[45]50|\bT(400|500|550|600|1000|1200|2000)\b")
 

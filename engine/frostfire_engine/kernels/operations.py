@@ -23,7 +23,7 @@ MAX_PASS_TOKENS = 512
 SMALLEST_RING = 64
 CODES_TAIL = 64
 
-# "gelu" is the tanh form. "swiglu" is gpt-oss's: a steeper silu of the limited gate, times one more than the limited up.
+# "gelu" is the tanh form. "swiglu" is gpt-oss's: a steeper silu of the limited gate, times the limited up plus one.
 Activation = Literal["silu", "relu", "relu2", "gelu", "swiglu", "sigmoid"]
 SWIGLU_SLOPE, SWIGLU_LIMIT = 1.702, 7.0
 ACTIVATIONS: tuple[Activation, ...] = get_args(Activation)
@@ -123,8 +123,9 @@ class State:
     """What a recurrent layer remembers, in float32. The kernels keep, in this order:
 
     - the convolution's inputs at the last 2 x OPEN_TOKENS positions, as a ring;
-    - for each value head: its matrix [key, value] as of a settled position; a ring of the open tokens since then, each a
-      key, a value and 16 floats that start with its decay and strength; and 16 more that start with that position.
+    - for each value head: its matrix [key, value] as of a settled position; a ring of the open tokens since then,
+      each a key, a value and 16 floats that start with its decay and strength; and 16 more that start with that
+      position.
 
     A pass may begin anywhere from the settled position on, or at 0, so rejected drafts need no undoing.
     """
@@ -343,6 +344,14 @@ class Skipping:
 
 
 @dataclass(frozen=True, eq=False)
+class Glow:
+    """Where the CPU notes, for the dashboard, how strongly each neuron fired when decoding."""
+
+    sums: np.ndarray  # float32, by row: the size of its firing times its down row's scale is added
+    is_wanted: np.ndarray  # one int32, which may change between passes
+
+
+@dataclass(frozen=True, eq=False)
 class Neurons:
     """Sum the listed neurons' down rows, each times its firing, into `target` (still rotated). Reads only their rows.
 
@@ -358,6 +367,7 @@ class Neurons:
     target: Buffer
     routing: Routing | None = None
     skipping: Skipping | None = None
+    glow: Glow | None = None
 
     def __post_init__(self) -> None:
         shape = (self.gate.rows, self.source.width)
@@ -370,6 +380,8 @@ class Neurons:
         _require(((listed >= 0) & (listed < self.expert_size)).all(), "a list of neurons")
         if self.skipping:
             self.skipping.check(self.gate.rows)
+        if self.glow:
+            _require(is_vector(self.glow.sums, self.gate.rows) and self.glow.is_wanted.nbytes == 4, "a glow")
 
     @property
     def matrices(self) -> dict[str, Matrix]:
@@ -453,7 +465,7 @@ def main_block(layer: Iterable[Operation]) -> Neurons:
 
 @dataclass(frozen=True)
 class Step:
-    """A whole model. The host fills `hidden` with embeddings and `lookups` with each token's angles and extra inputs."""
+    """A whole model. The host fills `hidden` with embeddings and `lookups` with the tokens' angles and extra inputs."""
 
     layers: tuple[tuple[Operation, ...], ...]
     head: tuple[Operation, ...]  # from `hidden` to `logits`, for a decoding pass's tokens

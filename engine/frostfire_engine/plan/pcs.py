@@ -26,3 +26,4 @@ PCS = {
     "rtx-4070": Pc("RTX 4070 12 GB", 12 * GIB, 504e9),
     "rtx-4090": Pc("RTX 4090", 24 * GIB, 1008e9),
 }
+STAND_IN_PC = "rtx-3060"  # what the emulated card declares

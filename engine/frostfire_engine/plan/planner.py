@@ -40,8 +40,19 @@ def fastest(costs: Costs, needs: Needs, profiles: Sequence[LayerProfile], budget
 
 def whole_layers(costs: Costs, needs: Needs, budget_bytes: int) -> Plan:
     """The split that other programs use, for comparison."""
-    placement, layers = solve(needs, budget_bytes, "layers"), enumerate(needs.layers)
-    ways = [costs.ways(number, wanted, unprofiled(costs.model.at(number)), exact=True) for number, wanted in layers]
+    return _priced(costs, needs, solve(needs, budget_bytes, "layers"))
+
+
+def unsolved(costs: Costs, needs: Needs, budget_bytes: int) -> Plan:
+    """The first placement, with nothing skipped."""
+    return _priced(costs, needs, solve(needs, budget_bytes))
+
+
+def _priced(costs: Costs, needs: Needs, placement: Placement) -> Plan:
+    ways = [
+        costs.ways(number, wanted, unprofiled(costs.model.at(number), also_hot=hot), exact=True)
+        for number, (wanted, hot) in enumerate(zip(needs.layers, placement.hot, strict=True))
+    ]
     return _plan(costs, needs, placement, ways, _places_of(placement, ways))
 
 
@@ -50,8 +61,10 @@ def _fixed_bytes(needs: Needs, placement: Placement) -> int:
 
 
 def _places_of(placement: Placement, ways: Sequence[Ways]) -> list[int]:
-    """For layers that are each whole on one device."""
-    return [int(np.argmax(layer.hot == hot)) for layer, hot in zip(ways, placement.hot, strict=True)]
+    return [
+        int(np.argmax((layer.hot == hot) & (layer.on_card == (number >= placement.cpu_layers))))
+        for number, (layer, hot) in enumerate(zip(ways, placement.hot, strict=True))
+    ]
 
 
 def _plan(costs: Costs, needs: Needs, first: Placement, ways: Sequence[Ways], places: Sequence[int]) -> Plan:

@@ -32,7 +32,7 @@ def hot_steps(model: Architecture) -> np.ndarray:
     return np.unique(np.minimum(steps, total)).astype(np.int32)
 
 
-def unprofiled(model: Architecture) -> LayerProfile:
+def unprofiled(model: Architecture, also_hot: int = 0) -> LayerProfile:
     """Every neuron as busy as the next, and none to be skipped."""
-    hot = hot_steps(model)
+    hot = np.union1d(hot_steps(model), [also_hot])
     return LayerProfile(hot, (hot[-1] - hot) * model.experts_per_token / model.experts)

@@ -9,7 +9,6 @@ from frostfire_engine.progress import Notify
 from frostfire_engine.protocol import Options
 from frostfire_engine.runtime.split.backends import STAND_IN
 
-RESERVE_BYTES = 768 << 20  # for CUDA's own context and graphs, and for the desktop to grow
 STEP_BYTES = 64 << 20  # free memory wavers, and a budget that stays the same keeps its checked plan
 
 
@@ -35,7 +34,7 @@ def budget_bytes(gpu: gpus.Gpu | None, vram_gib: float | None) -> int:
     if gpu is None:
         return 0
     if vram_gib is None:
-        return max(0, gpu.free_bytes - RESERVE_BYTES) // STEP_BYTES * STEP_BYTES
+        return max(0, gpu.free_bytes - gpus.RESERVE_BYTES) // STEP_BYTES * STEP_BYTES
     if gpu is not STAND_IN and vram_gib * GIB > gpu.free_bytes:
         raise UserError(
             f"The {gpu.name} has {gpu.free_bytes / GIB:.2f} GiB free, less than the {vram_gib:g} GiB asked for: "

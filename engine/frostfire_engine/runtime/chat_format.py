@@ -15,9 +15,11 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from tokenizers import AddedToken, Tokenizer, normalizers
 
 from frostfire_engine import records
-from frostfire_engine.errors import UserError, first_line
+from frostfire_engine.errors import RequestError, UserError, first_line
 from frostfire_engine.prepared import REMEDY
-from frostfire_engine.protocol import Turn
+from frostfire_engine.protocol import Tool, Turn
+from frostfire_engine.runtime import tool_calls
+from frostfire_engine.runtime.dialects import dialect_of
 from frostfire_engine.runtime.text_stream import END_THINK, THINK
 
 VERSION = 1
@@ -36,12 +38,26 @@ class Conventions:
     source: str = ""  # a fingerprint of the files that these were read from
 
 
+@dataclass(frozen=True)
+class Asking:
+    """What shapes a prompt besides its turns."""
+
+    tools: tuple[Tool, ...] = ()
+    thinking: bool | None = None
+    opening: str | None = None  # the answer's first words, with no thinking before them
+
+
+PLAINLY = Asking()
+
+
 class ChatFormat:
     def __init__(self, tokenizer: Tokenizer, conventions: Conventions) -> None:
         self.tokenizer, self.conventions = tokenizer, conventions
         by_id = {number: token for number, token in tokenizer.get_added_tokens_decoder().items() if token.special}
         specials = list(by_id.values())
-        self._hidden = {number for number, token in by_id.items() if token.content not in (THINK, END_THINK)}
+        self.dialect = dialect_of(conventions.template or "")
+        shown = (*self.dialect.marks, tool_calls.CALL, tool_calls.END_CALL)
+        self._hidden = {number for number, token in by_id.items() if token.content not in shown}
         tokenizer.add_special_tokens([_unnormalised(token) for token in specials if token.normalized])
         own = [tokenizer.normalizer] if tokenizer.normalizer else []
         tokenizer.normalizer = normalizers.Sequence([normalizers.Replace(BREAK, ""), *own])
@@ -65,31 +81,40 @@ class ChatFormat:
     def stops(self) -> tuple[str, ...]:
         return () if self.conventions.template else FALLBACK_STOPS
 
+    @property
+    def can_think(self) -> bool:
+        return any(switch in (self.conventions.template or "") for switch in ("enable_thinking", "reasoning_effort"))
+
     def encode(self, text: str) -> list[int]:
         """A document of its own, with whatever the tokenizer puts before one."""
         return self.tokenizer.encode(self._inert(text)).ids
 
     def decode(self, ids: Sequence[int]) -> str:
-        """Without special tokens, but for those that mark thinking."""
+        """Without special tokens, but for those that mark thinking and tool calls."""
         return self.tokenizer.decode([token for token in ids if token not in self._hidden], skip_special_tokens=False)
 
     def ask(self, text: str) -> list[int]:
         return self.prompt([Turn("user", text)])[0]
 
-    def prompt(self, turns: Sequence[Turn]) -> tuple[list[int], str]:
+    def prompt(self, turns: Sequence[Turn], asking: Asking = PLAINLY) -> tuple[list[int], str]:
         """The ids that lead up to the reply, and their text."""
-        turns = [Turn(turn.role, self._inert(turn.content)) for turn in turns]
+        template, tools = self.conventions.template or "", asking.tools
+        if not (self.dialect.knows_tools or tool_calls.CALL in template):
+            turns, tools = tool_calls.in_plain_turns(turns, tools), ()
         try:
             try:
-                text = self._render(turns)
+                text = self._render(turns, tools, asking.thinking)
             except TemplateError:  # many templates refuse a system turn, or two turns from one side
-                text = self._render(_alternating(turns))
+                text = self._render(_alternating(tool_calls.in_plain_turns(turns, tools)), (), asking.thinking)
         except Exception as error:  # a template can fail in any way that Python can
-            raise UserError(
+            raise RequestError(
                 f"The model's chat template refused this chat ({first_line(error)}): start a new chat, or choose "
                 "another model."
             ) from error
-        return self.tokenizer.encode(text, add_special_tokens=not self.conventions.template).ids, text
+        if asking.opening is not None:
+            text += f"\n{END_THINK}\n\n" if text.rstrip().endswith(THINK) else self.dialect.answer_opening
+            text += self._inert(asking.opening)
+        return self.tokenizer.encode(text, add_special_tokens=not template).ids, text
 
     def _inert(self, text: str) -> str:
         """Text that only spells a special token stays text."""
@@ -98,10 +123,20 @@ class ChatFormat:
             text = text.replace(special, special[0] + BREAK + special[1:])
         return text
 
-    def _render(self, turns: Sequence[Turn]) -> str:
-        messages = [{"role": turn.role, "content": turn.content} for turn in turns]
+    def _all_inert(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {self._inert(key): self._all_inert(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return list(map(self._all_inert, value))
+        return self._inert(value) if isinstance(value, str) else value
+
+    def _render(self, turns: Sequence[Turn], tools: Sequence[Tool], thinking: bool | None) -> str:
+        functions = [{"type": "function", "function": tool_calls.described(tool)} for tool in tools]
+        given = self._all_inert({"messages": list(map(_message, turns)), "tools": functions or None})
+        if thinking is not None:
+            given |= {"enable_thinking": thinking} | ({} if thinking else {"reasoning_effort": "low"})
         return self._template.render(
-            self.conventions.special_tokens, messages=messages, add_generation_prompt=True, tools=None, documents=None
+            self.conventions.special_tokens, **given, add_generation_prompt=True, documents=None
         )
 
     @cached_property
@@ -117,6 +152,15 @@ class ChatFormat:
 
 def _unnormalised(it: AddedToken) -> AddedToken:
     return AddedToken(it.content, single_word=it.single_word, lstrip=it.lstrip, rstrip=it.rstrip, normalized=False)
+
+
+def _message(turn: Turn) -> dict[str, Any]:
+    calls = [
+        {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": json.loads(call.arguments)}}
+        for call in turn.calls
+    ]
+    extras = {"tool_calls": calls, "tool_call_id": turn.answers}
+    return {"role": turn.role, "content": turn.content} | {name: it for name, it in extras.items() if it}
 
 
 def _alternating(turns: Sequence[Turn]) -> list[Turn]:

@@ -39,4 +39,7 @@ class Engine(Protocol):
     def work(self) -> tuple[Work, Work]:
         """The GPU's totals and the CPU's."""
 
+    def firing(self) -> tuple[str, ...]:
+        """As Telemetry.firing, of the pass that followed the last call."""
+
     def close(self) -> None: ...

@@ -11,7 +11,7 @@ from frostfire_engine.families.architecture import Architecture
 from frostfire_engine.hardware.cores import performance_cores
 from frostfire_engine.hardware.gpus import Gpu
 from frostfire_engine.hardware.machine import cpu_name
-from frostfire_engine.plan.pcs import PCS, Pc
+from frostfire_engine.plan.pcs import PCS, STAND_IN_PC, Pc
 from frostfire_engine.plan.speeds import CardSpeeds, CpuSpeeds, Speeds, declared
 from frostfire_engine.protocol import WIDTHS
 from frostfire_engine.runtime import probes
@@ -39,7 +39,7 @@ class Measured:
 
 
 def stand_in_pc() -> Pc:
-    return PCS["rtx-3060"]
+    return PCS[STAND_IN_PC]
 
 
 def speeds_for(

@@ -17,14 +17,17 @@ from frostfire_engine.errors import GpuError, UserError
 from frostfire_engine.families.step import build_step
 from frostfire_engine.families.support import objection
 from frostfire_engine.kernels.cpu.device import CpuDevice
+from frostfire_engine.plan import planner
 from frostfire_engine.plan.pcs import GIB
 from frostfire_engine.protocol import ModelFiles, Options
 from frostfire_engine.runtime import limits, placing, readiness
 from frostfire_engine.runtime.budget import budget_bytes, choose_gpu
 from frostfire_engine.runtime.chat_format import ChatFormat
+from frostfire_engine.runtime.context import fitting_context
 from frostfire_engine.runtime.drafting import Drafter, DraftModel
 from frostfire_engine.runtime.engine import Engine
 from frostfire_engine.runtime.executor import SingleDevice
+from frostfire_engine.runtime.layout import layout_of
 from frostfire_engine.runtime.model import Model
 from frostfire_engine.runtime.native_engine import NativeEngine
 from frostfire_engine.runtime.promise import Keeper, Promised
@@ -105,7 +108,8 @@ def _objection(files: ModelFiles) -> str | None:
 
 def _site(ready: Ready, options: Options, job: Job) -> placing.Site:
     store, calibration = Store(ready.folder), ready.calibration
-    context = limits.context_for(options, store.architecture.max_context)
+    budget = budget_bytes(choose_gpu(options, lambda _: None), options.vram_gib)
+    context = fitting_context(options, store.architecture, budget)
     resident, _ = placing.cpu_weight_bytes(store.architecture, calibration.bits_per_weight, context, options)
     limits.check_memory(resident, limits.SMALLER, job.notify)
     step = build_step(store, context, calibration.kv_bits)
@@ -144,22 +148,22 @@ def _load_native(files: ModelFiles, options: Options, job: Job, finish: bool) ->
     site, chat = _site(ready, options, job), _chat_format(Path(files.checkpoint), ready.folder)
     store, step, context = site.store, site.step, site.step.caches[0].context
     promised = None if ready.is_first else _promised(files, ready, site, job, check=finish)
-    if ready.is_first:
-        site.costs(Path(files.prepared))  # measures the hardware while it is still idle
+    costs = site.costs(Path(files.prepared))  # measures the hardware while it is still idle
+    plan = promised.plan if promised else planner.unsolved(costs, site.needs, site.budget)
     with ExitStack() as on_failure:
         small = _draft_model(options, store, chat, context, job)
         if small:
             on_failure.callback(small.close)
         job.report("Loading the model", 0, 0)
-        placed = (
-            site.open(promised.plan.placement, promised.plan.skips) if promised else site.open(site.first_placement())
-        )
+        placed = site.open(plan.placement, plan.skips) if promised else site.open(site.first_placement())
         on_failure.callback(placed.executor.close)
         uses_head = store.architecture.token_head and options.drafting and not small
         head = TokenHead(store, placed.executor, context, options.threads) if uses_head else None
         model = Model(store, placed.executor, context, head)
         on_failure.pop_all()
-    engine = NativeEngine(model, chat, sum(cache.position_bytes for cache in step.caches), Drafter(small or head))
+    engine = NativeEngine(
+        model, chat, sum(cache.position_bytes for cache in step.caches), Drafter(small or head), placed.firing
+    )
     return engine, protocol.Loaded(
         job.request_id,
         "frostfire",
@@ -174,6 +178,8 @@ def _load_native(files: ModelFiles, options: Options, job: Job, finish: bool) ->
         limits.resident_bytes(),
         calibrated=not ready.is_first,
         kl_estimated=bool(promised and promised.estimated),
+        longest_context=store.architecture.max_context,
+        layout=layout_of(plan, costs, site.needs, site.budget),
     )
 
 
@@ -207,5 +213,15 @@ def _load_through_transformers(folder: Path, options: Options, job: Job) -> tupl
     name = gpu.name if gpu and engine.uses_card else None
     memory = engine.vram_bytes, limits.resident_bytes()
     return engine, protocol.Loaded(
-        job.request_id, "transformers", None, None, engine.context, name, False, 0, 0, *memory
+        job.request_id,
+        "transformers",
+        None,
+        None,
+        engine.context,
+        name,
+        False,
+        0,
+        0,
+        *memory,
+        longest_context=engine.longest_context,
     )

@@ -8,6 +8,7 @@ from frostfire_engine.kernels.device import Work
 from frostfire_engine.runtime.chat_format import ChatFormat
 from frostfire_engine.runtime.drafting import Drafter
 from frostfire_engine.runtime.engine import Choose, OnPrompt, Savings
+from frostfire_engine.runtime.firing_map import FiringMap
 from frostfire_engine.runtime.model import Model
 from frostfire_engine.runtime.prefixes import Prefixes
 from frostfire_engine.runtime.split.executor import SplitExecutor
@@ -15,8 +16,10 @@ from frostfire_engine.runtime.split.expert_cache import ExpertCache
 
 
 class NativeEngine:
-    def __init__(self, model: Model, chat: ChatFormat, position_bytes: int, drafter: Drafter) -> None:
-        self.model, self.chat = model, chat
+    def __init__(
+        self, model: Model, chat: ChatFormat, position_bytes: int, drafter: Drafter, firing: FiringMap | None = None
+    ) -> None:
+        self.model, self.chat, self._firing = model, chat, firing or FiringMap((), ())
         self.context, self.vocabulary = model.context, model.architecture.vocabulary
         self._prefixes, self._drafter = Prefixes(model, position_bytes), drafter
 
@@ -35,6 +38,7 @@ class NativeEngine:
         unread = prompt[savings.cached_tokens :]
         rows = model.read(unread, lambda done: on_prompt(done, len(unread)))[None]
         drafter.begin(prompt)
+        self.firing()
         guesses: list[int] = []
         while True:
             for right, logits in enumerate(rows):
@@ -51,6 +55,7 @@ class NativeEngine:
             start = drafter.clock()
             rows = model.decode([token, *guesses])
             drafter.costs.observe(len(rows), drafter.clock() - start)
+            self._firing.watch(False)
 
     def score(self, tokens: Sequence[int], as_prompt: bool) -> Iterator[np.ndarray]:
         return self.model.score(tokens, as_prompt)
@@ -62,6 +67,10 @@ class NativeEngine:
 
     def work(self) -> tuple[Work, Work]:
         return self.model.executor.work()
+
+    def firing(self) -> tuple[str, ...]:
+        self._firing.watch(True)
+        return self._firing.take(self.expert_cache)
 
     def close(self) -> None:
         self.model.close()

@@ -22,7 +22,9 @@ from frostfire_engine.progress import Notify
 from frostfire_engine.protocol import Options
 from frostfire_engine.runtime import skipping
 from frostfire_engine.runtime.budget import budget_bytes, choose_gpu
+from frostfire_engine.runtime.context import CARD_SHARE
 from frostfire_engine.runtime.executor import Executor, SingleDevice
+from frostfire_engine.runtime.firing_map import FiringMap
 from frostfire_engine.runtime.hardware_speeds import speeds_for
 from frostfire_engine.runtime.split import crossover
 from frostfire_engine.runtime.split.backends import STAND_IN, Backend, choose_backend
@@ -30,7 +32,6 @@ from frostfire_engine.runtime.split.executor import open_split
 from frostfire_engine.store.store import Store
 
 CPU_CAPACITY = 256
-NOTABLE_CACHE_SHARE = 0.15  # of the budget
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Placed:
     emulated: bool
     hot_neurons: int
     cold_neurons: int
+    firing: FiringMap
 
 
 @dataclass(frozen=True)
@@ -76,11 +78,11 @@ class Site:
 
     def open(self, placement: Placement, skips: tuple[Skip | None, ...] = ()) -> Placed:
         gpu, step, threads = self.gpu, self.step, self.options.threads
-        sparsify = skipping.sparsifier(self.store, skips or (None,) * len(step.layers))
+        firing = FiringMap([len(layer.impact) for layer in self.needs.layers], placement.hot)
+        sparsify = firing.tapped(skipping.sparsifier(self.store, skips or (None,) * len(step.layers)))
         if not (gpu and self.backend and placement.uses_card):
-            return Placed(
-                SingleDevice(step, CpuDevice(CPU_CAPACITY, threads), sparsify), None, False, 0, placement.neurons
-            )
+            alone = SingleDevice(step, CpuDevice(CPU_CAPACITY, threads), sparsify)
+            return Placed(alone, None, False, 0, placement.neurons, firing)
         with ExitStack() as on_failure:
             impacts = [layer.impact for layer in self.needs.layers]
             executor = open_split(step, placement, self.room, self.backend.open, threads, sparsify, impacts)
@@ -89,7 +91,7 @@ class Site:
                 hardware = f"{gpu.uuid}, threads: {threads}"
                 crossover.settle(executor, step, placement, self.store.folder / "crossover.json", hardware)
             on_failure.pop_all()
-        return Placed(executor, gpu.name, gpu is STAND_IN, placement.hot_neurons, placement.cold_neurons)
+        return Placed(executor, gpu.name, gpu is STAND_IN, placement.hot_neurons, placement.cold_neurons, firing)
 
 
 def survey(
@@ -141,7 +143,7 @@ def _mention_cache(needs: Needs, placement: Placement, step: Step, budget: int, 
     cache = sum(layer.cache_bytes for layer in needs.layers)
     without_cache = replace(needs, layers=tuple(replace(layer, cache_bytes=0) for layer in needs.layers))
     would_fit = solve(without_cache, budget).cold_neurons == 0
-    if placement.cold_neurons and (would_fit or cache >= budget * NOTABLE_CACHE_SHARE):
+    if placement.cold_neurons and (would_fit or cache >= budget * CARD_SHARE):
         notify(
             f"A context of {step.caches[0].context:,} tokens needs {cache / GIB:.2f} GiB of KV cache, "
             "which moves weights from the graphics card to the CPU: a shorter context would be faster."

@@ -24,6 +24,7 @@ from frostfire_engine.plan.placement import solve
 from frostfire_engine.plan.profile import LayerProfile, unprofiled
 from frostfire_engine.protocol import MODES, Mode, Options
 from frostfire_engine.runtime import footprints, limits, promise, readiness, targets
+from frostfire_engine.runtime.context import fitting_context
 from frostfire_engine.runtime.limits import GB
 from frostfire_engine.runtime.readiness import Ready
 from frostfire_engine.runtime.skipping import profiles_of
@@ -54,9 +55,10 @@ def predict(request: protocol.Plan, job: Job, this_pc: ThisPc) -> protocol.Plann
     job.report("Reading the model", 0, 0)
     any_store = readiness.existing(files, replace(options, mode=None, bits=None))
     model = Store(any_store.folder).architecture if any_store else _architecture(checkpoint)
-    context = limits.context_for(options, model.max_context)
+    limits.context_for(options, model.max_context)
     job.report("Measuring this PC", 0, 0)
     target = targets.named(request.pc, options) if request.pc else this_pc.target(model, options, job.notify)
+    context = fitting_context(options, model, target.budget, target.total_ram)
     weights = _weights(request, model, context, target, any_store)
     costs = Costs(model, weights.bits, weights.kv_bits, context, target.speeds)
     needs = estimated_needs(model, weights.bits, context, target.budget, weights.kv_bits)
@@ -144,7 +146,7 @@ def _weights(
 
 def _prepared(ready: Ready, named: Mode | None) -> _Weights:
     store, calibration, size = Store(ready.folder), ready.calibration, footprints.folder_bytes(ready.folder)
-    profiles: Sequence[LayerProfile] = [unprofiled(store.architecture)] * store.architecture.layers
+    profiles: Sequence[LayerProfile] = _unprofiled(store.architecture)
     kl = 0.0
     if calibration.weights_kl is not None:
         profiles = profiles_of(store, with_sketch=True)
@@ -163,7 +165,11 @@ def _expected(
 ) -> _Weights:
     store, first = (footprints.store_bytes(model, it) for it in (bits, first_bits))
     peak = footprints.peak_disk_bytes(model, store, first)
-    return _Weights(mode, bits, kv_bits, [unprofiled(model)] * model.layers, 0.0, store, peak, False)
+    return _Weights(mode, bits, kv_bits, _unprofiled(model), 0.0, store, peak, False)
+
+
+def _unprofiled(model: Architecture) -> list[LayerProfile]:
+    return [unprofiled(model.at(number)) for number in range(model.layers)]
 
 
 def _suitable(model: Architecture, context: int, target: Target) -> Mode:

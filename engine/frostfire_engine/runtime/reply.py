@@ -1,5 +1,6 @@
 """One reply, from turns to streamed text, with its telemetry."""
 
+import math
 import time
 from typing import Literal
 
@@ -12,20 +13,30 @@ from frostfire_engine.runtime import trimming
 from frostfire_engine.runtime.engine import Engine, Savings
 from frostfire_engine.runtime.limits import peak_resident_bytes, resident_bytes
 from frostfire_engine.runtime.sampling import Sampler
-from frostfire_engine.runtime.text_stream import TextStream
+from frostfire_engine.runtime.text_stream import Piece, TextStream, Verbatim
+from frostfire_engine.runtime.tool_calls import CallReader
 
-TELEMETRY_SECONDS = 0.25
+TELEMETRY_SECONDS, NAP_SECONDS = 0.25, 0.05
 
 
 class Reply:
     def __init__(self, engine: Engine, request: protocol.Generate, job: Job) -> None:
         self._engine, self._job, self._started = engine, job, time.perf_counter()
         settings, chat = request.sampling, engine.chat
-        self._prompt = prompt = trimming.fit(chat, request.turns, engine.context, settings.max_tokens)
+        self._prompt = prompt = trimming.prompt_for(chat, request, engine.context)
         if max(prompt.ids) >= engine.vocabulary:
             raise UserError("The tokenizer gives tokens that the model lacks: download or copy the model again.")
         self._sampler = Sampler(settings, prompt.ids)
-        self._stream = TextStream(chat.decode, (*settings.stop, *chat.stops), prompt.text)
+        splitter = Verbatim() if request.raw is not None or request.continues else chat.dialect.splitter(prompt.text)
+        if request.continues and chat.dialect.answer_opening:
+            splitter = chat.dialect.splitter(chat.dialect.answer_opening)
+        self._stream = TextStream(chat.decode, (*settings.stop, *(chat.stops if request.raw is None else ())), splitter)
+        self._calls = CallReader(request.tools, opened=bool(request.must_call)) if request.tools else None
+        self._grammar, self._pace = None, request.most_tokens_per_second
+        if request.schema or request.must_call:
+            from frostfire_engine.runtime.grammar import Grammar
+
+            self._grammar = Grammar(chat, engine.vocabulary, request)
         self._limit = min(settings.max_tokens or engine.context, engine.context - len(prompt.ids))
         self._reason: Literal["stop", "length", "cancelled"] = "cancelled"
         self._tokens = 0
@@ -43,6 +54,8 @@ class Reply:
         except CancelledError:
             savings = Savings()
         self._show(self._stream.finish())
+        if self._calls:
+            self._send(self._calls.rest())
         if self._tokens > self._told[1]:
             self._tell()
         return protocol.Finished(
@@ -63,9 +76,14 @@ class Reply:
         self._job.report("Reading the prompt", done, total)
 
     def _choose(self, logits: np.ndarray) -> int | None:
+        while self._pace and not self._job.cancelled and (early := self._due() - time.perf_counter()) > 0:
+            time.sleep(min(early, NAP_SECONDS))
         if self._job.cancelled:
             return None
-        token, self._last = self._sampler.pick(logits), time.perf_counter()
+        grammar = None if self._stream.splitter.is_reasoning else self._grammar
+        token, self._last = self._sampler.pick(grammar.limit(logits) if grammar else logits), time.perf_counter()
+        if grammar:
+            grammar.follow(token)
         self._tokens += 1
         if self._tokens == 1:
             self._first, self._told = self._last, (self._last, 1, self._load())
@@ -79,9 +97,20 @@ class Reply:
             self._tell()
         return token
 
-    def _show(self, pieces: list[tuple[str, bool]]) -> None:
+    def _due(self) -> float:
+        """When the speed cap allows the next token."""
+        return self._first + self._tokens / (self._pace or math.inf)
+
+    def _show(self, pieces: list[Piece]) -> None:
         for text, reasoning in pieces:
-            self._job.send(protocol.TextDelta(self._job.request_id, text, reasoning))
+            for part in self._calls.add(text) if self._calls and not reasoning else [text]:
+                self._send(part, reasoning)
+
+    def _send(self, part: str | protocol.ToolCall, reasoning: bool = False) -> None:
+        if isinstance(part, protocol.ToolCall):
+            self._job.send(protocol.Called(self._job.request_id, part))
+        elif part:
+            self._job.send(protocol.TextDelta(self._job.request_id, part, reasoning))
 
     def _load(self) -> np.ndarray:
         return np.array([work.neurons for work in self._engine.work()])
@@ -89,7 +118,7 @@ class Reply:
     def _tell(self) -> None:
         (then, tokens, load), self._told = self._told, (self._last, self._tokens, self._load())
         counts = protocol.NeuronCounts(*(self._told[2] - load).tolist())
-        memory = resident_bytes(), self._engine.vram_bytes
+        state = resident_bytes(), self._engine.vram_bytes, self._engine.firing()
         self._job.send(
-            protocol.Telemetry(self._job.request_id, self._last - then, self._tokens - tokens, counts, *memory)
+            protocol.Telemetry(self._job.request_id, self._last - then, self._tokens - tokens, counts, *state)
         )

@@ -1,11 +1,12 @@
 """Picking the next token."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
-from frostfire_engine.errors import UserError
+from frostfire_engine.errors import RequestError
 from frostfire_engine.protocol import Sampling
 
 PENALTY_WINDOW = 256  # tokens
@@ -17,7 +18,7 @@ class Sampler:
 
     def __init__(self, settings: Sampling, prompt: Sequence[int]) -> None:
         _check(settings)
-        self._settings, self._history = settings, list(prompt)
+        self._settings, self._history, self._written = settings, list(prompt), Counter[int]()
         self._random = np.random.default_rng(None if settings.seed is None else settings.seed % 2**64)
 
     def pick(self, logits: np.ndarray) -> int:
@@ -25,6 +26,7 @@ class Sampler:
         totals = chances.cumsum()
         token = int(tokens[min(totals.searchsorted(self._random.random() * totals[-1], "right"), len(tokens) - 1)])
         self._history.append(token)
+        self._written[token] += 1
         return token
 
     def candidates(self, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -33,6 +35,9 @@ class Sampler:
         if (penalty := settings.repetition_penalty) != 1:
             seen, logits = self._history[-PENALTY_WINDOW:], logits.astype(np.float64)
             logits[seen] *= np.where(logits[seen] > 0, 1 / penalty, penalty)
+        if self._written and (settings.presence_penalty or settings.frequency_penalty):
+            logits, counts = logits.copy(), np.array(list(self._written.values()))
+            logits[list(self._written)] -= settings.presence_penalty + settings.frequency_penalty * counts
         if settings.temperature == 0:
             return logits.argmax(0, keepdims=True), np.ones(1)
         tokens = np.flatnonzero(logits >= np.float64(logits.max()) - NEGLIGIBLE * settings.temperature)
@@ -52,8 +57,10 @@ def _check(settings: Sampling) -> None:
         ("min-p", settings.min_p, 0, 1),
         ("top-k", settings.top_k, 0, math.inf),
         ("repetition penalty", settings.repetition_penalty, 0.01, 100),
+        ("presence penalty", settings.presence_penalty, -2, 2),
+        ("frequency penalty", settings.frequency_penalty, -2, 2),
         ("token limit", 1 if settings.max_tokens is None else settings.max_tokens, 1, math.inf),
     ):
         if not low <= value <= high:
             allowed = f"{low} or more" if high == math.inf else f"from {low} to {high}"
-            raise UserError(f"The {name} cannot be {value}: give a number {allowed}.")
+            raise RequestError(f"The {name} cannot be {value}: give a number {allowed}.")

@@ -1,8 +1,11 @@
 """From tokens to text that can be shown at once: whole characters, no stop string, and thinking told apart."""
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import Protocol
 
 THINK, END_THINK = "<think>", "</think>"
+
+Piece = tuple[str, bool]  # text, and whether it is reasoning
 
 
 class Characters:
@@ -45,21 +48,47 @@ class Watch:
         return text[:cut]
 
 
+class Splitter(Protocol):
+    """Tells a reply's reasoning from its answer."""
+
+    @property
+    def is_reasoning(self) -> bool: ...
+
+    def add(self, text: str) -> Iterator[Piece]: ...
+
+    def rest(self) -> Piece: ...
+
+
+class Verbatim:
+    is_reasoning = False
+
+    def add(self, text: str) -> Iterator[Piece]:
+        yield text, False
+
+    def rest(self) -> Piece:
+        return "", False
+
+
 class Thinking:
     """Only a block at the very start of a reply is thinking; later, the tag is just text."""
 
-    def __init__(self, opened: bool) -> None:
+    def __init__(self, prompt: str, start: str = THINK, end: str = END_THINK) -> None:
+        opened = prompt.rstrip().endswith(start)
+        self._start, self._end = start, end
         self._opening: str | None = None if opened else ""
-        self._watch = Watch([END_THINK]) if opened else None
+        self._watch = Watch([end]) if opened else None
         self._at_boundary = opened
 
-    def add(self, text: str) -> Iterator[tuple[str, bool]]:
-        """Pieces, each with whether it is reasoning."""
+    @property
+    def is_reasoning(self) -> bool:
+        return self._watch is not None
+
+    def add(self, text: str) -> Iterator[Piece]:
         if self._opening is not None:
             text, self._opening = self._opening + text, None
-            if text.lstrip().startswith(THINK):
-                text, self._watch, self._at_boundary = text.lstrip().removeprefix(THINK), Watch([END_THINK]), True
-            elif THINK.startswith(text.lstrip()):
+            if text.lstrip().startswith(self._start):
+                text, self._watch, self._at_boundary = text.lstrip().removeprefix(self._start), Watch([self._end]), True
+            elif self._start.startswith(text.lstrip()):
                 self._opening = text
                 return
         if self._watch:
@@ -69,7 +98,7 @@ class Thinking:
             text, self._watch, self._at_boundary = self._watch.after, None, True
         yield self._trimmed(text), False
 
-    def rest(self) -> tuple[str, bool]:
+    def rest(self) -> Piece:
         return (self._trimmed(self._watch.held), True) if self._watch else (self._opening or "", False)
 
     def _trimmed(self, text: str) -> str:
@@ -80,17 +109,16 @@ class Thinking:
 
 
 class TextStream:
-    def __init__(self, decode: Callable[[Sequence[int]], str], stops: Sequence[str], prompt: str) -> None:
-        self._characters, self._stops = Characters(decode), Watch(stops)
-        self._thinking = Thinking(opened=prompt.rstrip().endswith(THINK))
+    def __init__(self, decode: Callable[[Sequence[int]], str], stops: Sequence[str], splitter: Splitter) -> None:
+        self._characters, self._stops, self.splitter = Characters(decode), Watch(stops), splitter
 
     @property
     def stopped(self) -> bool:
         return self._stops.after is not None
 
-    def add(self, token: int) -> list[tuple[str, bool]]:
-        return [piece for piece in self._thinking.add(self._stops.add(self._characters.add(token))) if piece[0]]
+    def add(self, token: int) -> list[Piece]:
+        return [piece for piece in self.splitter.add(self._stops.add(self._characters.add(token))) if piece[0]]
 
-    def finish(self) -> list[tuple[str, bool]]:
+    def finish(self) -> list[Piece]:
         text = "" if self.stopped else self._stops.add(self._characters.rest()) + self._stops.held
-        return [piece for piece in (*self._thinking.add(text), self._thinking.rest()) if piece[0]]
+        return [piece for piece in (*self.splitter.add(text), self.splitter.rest()) if piece[0]]

@@ -57,7 +57,8 @@ class TransformersEngine:
         transformers.logging.disable_progress_bar()
         text_config = config.get_text_config()
         limits = (getattr(text_config, name, None) for name in ("max_position_embeddings", "n_positions"))
-        self.context = context_for(options, next(filter(None, limits), None))
+        self.longest_context: int | None = next(filter(None, limits), None)
+        self.context = context_for(options, self.longest_context)
         self.vocabulary = text_config.vocab_size
         self._two_sided = bool(config.is_encoder_decoder)
         if self._two_sided and not self.chat.conventions.template:  # its input is the task, not a dialogue
@@ -121,6 +122,9 @@ class TransformersEngine:
 
     def work(self) -> tuple[Work, Work]:
         return Work(self._neurons["cuda"]), Work(self._neurons["cpu"])
+
+    def firing(self) -> tuple[str, ...]:
+        return ()
 
     def close(self) -> None:
         del self._model

@@ -9,11 +9,12 @@ import pytest
 from frostfire_engine.errors import UserError
 from frostfire_engine.families.step import build_step
 from frostfire_engine.hardware import gpus
+from frostfire_engine.hardware.gpus import RESERVE_BYTES
 from frostfire_engine.kernels.cuda import plain
 from frostfire_engine.plan.pcs import GIB
 from frostfire_engine.protocol import Options
 from frostfire_engine.runtime import probes
-from frostfire_engine.runtime.budget import RESERVE_BYTES, budget_bytes, choose_gpu
+from frostfire_engine.runtime.budget import budget_bytes, choose_gpu
 from frostfire_engine.runtime.model import Model
 from frostfire_engine.runtime.placing import cpu_weight_bytes, open_executor, survey
 from frostfire_engine.selftest.kernels import relative_error

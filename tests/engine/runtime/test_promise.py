@@ -153,3 +153,18 @@ def test_a_damaged_profile_is_refused(calibrated, tmp_path, name):
     (folder / "store.json").write_text(json.dumps(manifest))
     with pytest.raises(UserError, match="calibrate the model again"):
         keeper_of(site_of(Store(folder), 0), "fast").check(lambda *_: None)
+
+
+@pytest.mark.parametrize("kind", ["llama", "granitemoe"])
+def test_the_firing_map_shows_each_devices_neurons_for_watched_passes_alone(calibrated, kind):
+    site = site_of(calibrated(kind)[0], 64)
+    placed = site.open(Placement(0, (256, 512), head_on_card=True, streams=False, neurons=2 * NEURONS))
+    with closing(Model(site.store, placed.executor, CONTEXT)) as model:
+        pictures = []
+        for wanted in (True, False):
+            placed.firing.watch(wanted)
+            model.decode(UNSEEN[:1])
+            pictures.append(placed.firing.take(placed.executor.expert_cache))
+    for hot, watched, unwatched in zip((32, 64), *pictures, strict=True):
+        assert watched[:hot].isupper() and "A" not in watched and watched[hot:].islower()
+        assert "p" in watched and len(set(watched[hot:])) > 3 and set(unwatched[hot:]) == {"a"}

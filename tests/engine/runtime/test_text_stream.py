@@ -2,13 +2,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from frostfire_engine.runtime.text_stream import TextStream
+from frostfire_engine.runtime.text_stream import TextStream, Thinking
 
 
 def streamed(tokens, stops=(), prompt=""):
     """Each token is text or raw bytes."""
     spellings = [token if isinstance(token, bytes) else token.encode() for token in tokens]
-    stream = TextStream(lambda ids: b"".join(spellings[it] for it in ids).decode(errors="replace"), stops, prompt)
+    stream = TextStream(
+        lambda ids: b"".join(spellings[it] for it in ids).decode(errors="replace"), stops, Thinking(prompt)
+    )
     pieces = []
     for token in range(len(tokens)):
         if not stream.stopped:

@@ -65,7 +65,7 @@ Route = _struct(
 Skipping = _struct("Skipping", "worth gate_worth gates ups", "gates_are_exact", "threshold guess_threshold")
 Neurons = _struct(
     "Neurons",
-    "source target neurons choices shares totals firings",
+    "source target neurons choices shares totals firings glow glow_is_wanted",
     "listed slots first_expert experts expert_size activation",
     gate=Matrix,
     up=Matrix,

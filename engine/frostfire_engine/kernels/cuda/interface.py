@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from frostfire_engine.kernels.device import Pass, Work
-from frostfire_engine.kernels.operations import Buffer, Cache, Neurons, Operation, Route
+from frostfire_engine.kernels.operations import Buffer, Memory, Neurons, Operation, Route
 
 
 @dataclass(frozen=True)
@@ -81,10 +81,10 @@ class Card(Protocol):
         Launches do not wait for it, and one other thread may call it while they are made.
         """
 
-    def save_cache(self, cache: Cache, length: int) -> list[np.ndarray]:
+    def save_cache(self, cache: Memory, length: int) -> list[np.ndarray]:
         """Waits for all launches, like the methods below."""
 
-    def restore_cache(self, cache: Cache, saved: list[np.ndarray]) -> None: ...
+    def restore_cache(self, cache: Memory, saved: list[np.ndarray]) -> None: ...
 
     def work(self) -> Work: ...
 

@@ -221,10 +221,12 @@ class ReferenceDevice:
                 if operation.skipping and not trip.prompt:
                     total[tokens] += self._fire_some(operation, block, inputs[tokens], tokens, shares, trip)
                 else:
-                    total[tokens] += self._fire_block(operation, block, inputs[tokens], trip.prompt) * shares
+                    total[tokens] += self._fire_block(operation, block, inputs[tokens], shares, trip.prompt) * shares
         self._rows(operation.target, trip.tokens)[:] = total
 
-    def _fire_block(self, block: ops.Neurons, rows: np.ndarray, inputs: torch.Tensor, prompt: bool) -> torch.Tensor:
+    def _fire_block(
+        self, block: ops.Neurons, rows: np.ndarray, inputs: torch.Tensor, shares: torch.Tensor, prompt: bool
+    ) -> torch.Tensor:
         gate, down = self._product(inputs, block.gate[rows]), block.down[rows]
         up = up_factor(block.activation, self._product(inputs, block.up[rows])) if block.up else 1
         firing = ACTIVATIONS[block.activation](gate) * up * self._tensor(down.scales)
@@ -232,6 +234,7 @@ class ReferenceDevice:
         self._neurons += firing.numel()
         self._bytes += down.rows * down.row_bytes
         if not prompt:
+            _note(block.glow, rows, firing * shares)
             return firing @ weights
         return decomposed_product(firing, weights, _normalize(firing, 1e-37).abs() > OUTLIER_THRESHOLD)
 
@@ -272,10 +275,17 @@ class ReferenceDevice:
         sift(firing, skipping.worth, skipping.threshold)
         down = read(block.down)
         self._neurons += int((firing * kept).count_nonzero())
-        return firing * kept * self._tensor(down.scales) @ self._tensor(down.integers())
+        firing = firing * kept * self._tensor(down.scales)
+        _note(block.glow, rows, firing)
+        return firing @ self._tensor(down.integers())
 
     def _merge(self, operation: ops.Merge, trip: Pass) -> None:
         total = torch.stack([self._rows(part, trip.tokens) for part in operation.parts]).sum(0)
         outputs = unrotate(total)[:, : operation.target.width] * self._tensor(operation.gain)
         outputs, target = outputs + self._given(operation.bias, 0), self._rows(operation.target, trip.tokens)
         target[:] = target + outputs if operation.accumulate else outputs
+
+
+def _note(glow: ops.Glow | None, rows: np.ndarray, firing: torch.Tensor) -> None:
+    if glow and glow.is_wanted[0]:
+        glow.sums[rows] += firing.abs().sum(0).cpu().numpy()

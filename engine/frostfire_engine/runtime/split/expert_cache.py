@@ -73,6 +73,14 @@ class ExpertCache:
     def counts(self) -> Counts:
         return self._counts
 
+    def latest(self) -> dict[int, tuple[np.ndarray, np.ndarray]]:
+        """By layer, two masks of its experts: those on the card, and those that the last pass's first token chose."""
+        layers = zip(self._layers, self._meanings, self._labels, strict=True)
+        return {
+            layer.number: (~layer.on_cpu, np.bincount(meanings[labels[0]], minlength=len(layer.on_cpu)) > 0)
+            for layer, meanings, labels in layers
+        }
+
     def settle(self) -> None:
         """Wait for the card, and complete the swaps under way."""
         self._card.mark()

@@ -167,3 +167,24 @@ def test_the_threads_fall_asleep_when_idle_and_end_with_the_device():
             assert eventually(lambda: all(psutil.Process(it).status() == psutil.STATUS_SLEEPING for it in pool))
         assert relative_error(*run(device, case, random_inputs(case, 1), Pass(1)).values(), *first.values()) == 0
     assert eventually(lambda: not pool & threads())
+
+
+@pytest.mark.parametrize(
+    "case", [it for it in CASES if isinstance(it.operations[0], ops.Neurons)][::3], ids=lambda it: it.name
+)
+def test_the_glow_matches_its_twin_and_is_noted_only_when_wanted(case):
+    inputs, block, noted = random_inputs(case, 3), case.operations[0], []
+    for device in (ReferenceDevice(CAPACITY), CpuDevice(CAPACITY, 2)):
+        glow = ops.Glow(np.zeros(block.gate.rows, np.float32), np.zeros(1, np.int32))
+        with closing(device):
+            for wanted in (0, 1):
+                assert not glow.sums.any()
+                glow.is_wanted[0] = wanted
+                run(
+                    device,
+                    replace(case, operations=(replace(block, glow=glow),), outputs=(block.target,)),
+                    inputs,
+                    Pass(3, 5),
+                )
+        noted.append(glow.sums)
+    assert np.abs(noted[1] - noted[0]).sum() <= 0.02 * noted[0].sum()

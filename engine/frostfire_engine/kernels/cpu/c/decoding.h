@@ -158,6 +158,9 @@ static void add_run(const Neurons *op, Worker *worker, Run run, const uint8_t *c
     const Matrix *down = &op->down;
     const int64_t width = down->width;
     int32_t *sums = (int32_t *)worker->scratch;
+    if (op->glow && *op->glow_is_wanted)
+        for (int64_t t = 0; t < count; t++)
+            for (int64_t i = 0; i < run.count; i++) op->glow[row_of(run, i)] += __builtin_fabsf(firing[t][i]);
     for (; count > 0; count -= ABREAST, lanes += ABREAST, firing += ABREAST) {
         const int64_t abreast = MIN(count, ABREAST);
         Fired fired[ABREAST];

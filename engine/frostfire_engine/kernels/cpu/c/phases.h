@@ -107,6 +107,8 @@ typedef struct {
     const float *shares;
     double *totals;   // decoding: [thread][token][width], all zero between operations
     Firing *firings;  // prompts: [block][token][slot]
+    float *glow;
+    const int32_t *glow_is_wanted;
     int64_t listed, slots, first_expert, experts, expert_size, activation;
     Matrix gate, up, down;  // up has no rows in a block without gating
     Skipping skipping;

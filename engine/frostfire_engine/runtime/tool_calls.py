@@ -1,0 +1,97 @@
+"""Tool calls as text: teaching them to a model whose template has none of this form, and reading them from a reply."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+from frostfire_engine.protocol import Tool, ToolCall, Turn
+from frostfire_engine.runtime.text_stream import Watch
+
+CALL, END_CALL = "<tool_call>", "</tool_call>"
+INSTRUCTIONS = (
+    "These functions are at your disposal, one JSON description to a line:\n{tools}\n\n"
+    f'To use one, write {CALL}{{{{"name": "its name", "arguments": {{{{...}}}}}}}}{END_CALL} and stop. '
+    "Its result comes in the next message. If none is needed, just answer."
+)
+FUNCTION = re.compile(r"<function=([^>\n]+)>(.*)</function>", re.DOTALL)
+PARAMETER = re.compile(r"<parameter=([^>\n]+)>\n?(.*?)\n?</parameter>", re.DOTALL)
+
+
+def described(tool: Tool) -> dict[str, Any]:
+    return {"name": tool.name, "description": tool.description, "parameters": json.loads(tool.parameters)}
+
+
+def in_plain_turns(turns: Sequence[Turn], tools: Sequence[Tool]) -> list[Turn]:
+    plain = []
+    for turn in turns:
+        calls = (f'{CALL}{{"name": {json.dumps(it.name)}, "arguments": {it.arguments}}}{END_CALL}' for it in turn.calls)
+        text = "\n".join(filter(None, (turn.content, *calls)))
+        is_result = turn.role == "tool"
+        plain.append(Turn("user", f"<tool_response>\n{text}\n</tool_response>") if is_result else Turn(turn.role, text))
+    if not tools:
+        return plain
+    lines = "\n".join(json.dumps(described(tool), ensure_ascii=False) for tool in tools)
+    own = [plain.pop(0).content] if plain[0].role == "system" else []
+    return [Turn("system", "\n\n".join([*own, INSTRUCTIONS.format(tools=lines)])), *plain]
+
+
+class CallReader:
+    """Passes an answer's text on, and its calls in between. What is not a whole call of a known tool stays text."""
+
+    def __init__(self, tools: Sequence[Tool], opened: bool) -> None:
+        """With `opened`, all of the answer is one call."""
+        self._tools, self._watch = {tool.name: tool for tool in tools}, Watch([] if opened else [CALL])
+        self._body: str | None = "" if opened else None
+        self._opening, self._has_called = "" if opened else CALL, False
+
+    def add(self, text: str) -> Iterator[str | ToolCall]:
+        while True:
+            passed, after = self._watch.add(text), self._watch.after
+            if self._body is not None:
+                self._body += passed
+            elif passed.strip() or not self._has_called:  # the line breaks between calls are nobody's text
+                self._has_called = False
+                yield passed
+            if after is None:
+                return
+            if self._body is None:
+                self._body, self._watch, text = "", Watch([END_CALL]), after
+            else:
+                yield self._closed(END_CALL)
+                self._body, self._watch, text = None, Watch([CALL]), after
+
+    def rest(self) -> str | ToolCall:
+        if self._body is None:
+            return self._watch.held
+        self._body += self._watch.held
+        return self._closed("")
+
+    def _closed(self, closing: str) -> str | ToolCall:
+        body = self._body or ""
+        with suppress(ValueError, KeyError, TypeError, RecursionError):
+            name, arguments = self._tagged(body) or self._in_json(body)
+            if name in self._tools and isinstance(arguments, dict):
+                self._has_called = True
+                return ToolCall(name, json.dumps(arguments, ensure_ascii=False, allow_nan=False))
+        return self._opening + body + closing
+
+    @staticmethod
+    def _in_json(body: str) -> tuple[str, Any]:
+        call = dict(json.loads(body))
+        arguments = call.get("arguments", {})
+        return call["name"], json.loads(arguments) if isinstance(arguments, str) else arguments
+
+    def _tagged(self, body: str) -> tuple[str, Any] | None:
+        """Qwen3.5's form, in which only the tool's schema says whether a value is a string."""
+        if not (found := FUNCTION.fullmatch(body.strip())):
+            return None
+        properties, arguments = json.loads(self._tools[found[1]].parameters).get("properties", {}), {}
+        for name, value in PARAMETER.findall(found[2]):
+            arguments[name] = value
+            with suppress(ValueError, AttributeError):
+                kinds = properties.get(name, {}).get("type", ())
+                if "string" not in kinds or (value == "null" and "null" in kinds):
+                    arguments[name] = json.loads(value.lower() if value in ("True", "False") else value)
+        return found[1], arguments

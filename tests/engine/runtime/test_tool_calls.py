@@ -1,0 +1,57 @@
+import json
+
+import pytest
+
+from frostfire_engine.protocol import Tool, ToolCall
+from frostfire_engine.runtime.dialects import GEMMA, HARMONY
+from frostfire_engine.runtime.tool_calls import CallReader
+
+TOOLS = [Tool("find", parameters=json.dumps({"properties": {"code": {"type": "string"}, "days": {"type": "integer"}}}))]
+CALL = ToolCall("find", '{"code": "007", "days": 2}')
+AS_JSON = f'<tool_call>\n{{"name": "find", "arguments": {CALL.arguments}}}\n</tool_call>'
+TAGGED = (
+    "<tool_call>\n<function=find>\n<parameter=code>\n007\n</parameter>\n<parameter=days>\n2\n</parameter>\n"
+    "</function>\n</tool_call>"
+)
+
+
+def in_pieces(text, size):
+    return [text[start : start + size] for start in range(0, len(text), size)]
+
+
+def read(pieces):
+    reader = CallReader(TOOLS, opened=False)
+    parts = [*(part for piece in pieces for part in reader.add(piece)), reader.rest()]
+    return "".join(it for it in parts if isinstance(it, str)), [it for it in parts if isinstance(it, ToolCall)]
+
+
+@pytest.mark.parametrize("size", [1, 4, 1000])
+def test_calls_of_either_form_are_taken_out_of_the_text(size):
+    assert read(in_pieces(f"Looking.{AS_JSON}\n{TAGGED}", size)) == ("Looking.", [CALL, CALL])
+
+
+@pytest.mark.parametrize(
+    "text", ["a <tool", AS_JSON.replace("find", "other"), AS_JSON[:30], "<tool_call>7</tool_call>"]
+)
+def test_what_is_no_whole_call_of_a_known_tool_stays_text(text):
+    assert read(in_pieces(text, 3)) == (text, [])
+
+
+@pytest.mark.parametrize("size", [1, 5, 1000])
+@pytest.mark.parametrize(
+    ("dialect", "text", "answer"),
+    [
+        (GEMMA, "<|channel>thought\nplan<channel|>Yes", ("Yes", [])),
+        (HARMONY, "<|channel|>analysis<|message|>plan<|end|>assistant<|channel|>final<|message|>Yes", ("Yes", [])),
+        (
+            HARMONY,
+            f"<|channel|>analysis<|message|>plan<|end|><|channel|>to=functions.find<|message|>{CALL.arguments}",
+            ("", [CALL]),
+        ),
+    ],
+)
+def test_each_dialect_tells_thinking_from_the_answer(dialect, text, answer, size):
+    splitter = dialect.splitter("assistant")
+    pieces = [*(piece for part in in_pieces(text, size) for piece in splitter.add(part)), splitter.rest()]
+    assert "".join(text for text, reasoning in pieces if reasoning) == "plan"
+    assert read(text for text, reasoning in pieces if not reasoning) == answer

@@ -16,6 +16,7 @@ ROOT = Path(__file__).resolve().parent.parent
 OLDEST_PYTHON = (3, 11)
 COMMANDS_WITHOUT_A_WINDOW = {
     "bench", "calibrate", "export", "files", "hardware", "list", "logits", "plan", "pull", "run", "search", "selftest",
+    "serve",
 }  # fmt: skip
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NoReturn, get_args
 
 from frostfire_app.cli import values
+from frostfire_app.server.access import DEFAULT_PORT, LOOPBACK, origin
 from frostfire_app.state.hub.search import ORDERS, Format
 from frostfire_app.version import VERSION
 from frostfire_engine.errors import UserError
@@ -66,6 +67,7 @@ def parser() -> Parser:
         "--use-chats", action="store_true", default=False, help="also profile your recent chats, which stay on this PC"
     )
     _add_run(command("run", "answer a prompt or, without one, chat"))
+    _add_serve(command("serve", "answer other programs through an OpenAI-compatible API", takes_model=False))
     _add_bench(command("bench", "measure a model's speed"))
     _add_logits(command("logits", "write a model's logits for given token ids"))
     export = command("export", "write an LLM.int8() checkpoint for transformers and bitsandbytes")
@@ -120,6 +122,28 @@ def _add_run(command: Parser) -> None:
     )
     add("--seed", type=values.integer(0, LARGEST_SEED), metavar="N", help="makes sampling repeatable")
     add("--stop", type=values.words, action="append", metavar="TEXT", help="end the reply before this; repeatable")
+
+
+def _add_serve(command: Parser) -> None:
+    add = command.add_argument
+    add("model", nargs="?", default=None, metavar="MODEL", help="to load at once, and for requests that name none")
+    add("--port", type=values.integer(0, 65535), default=DEFAULT_PORT, metavar="N", help=f"default: {DEFAULT_PORT}")
+    add(
+        "--host",
+        type=values.words,
+        default=LOOPBACK,
+        metavar="ADDRESS",
+        help="any but loopback needs FROSTFIRE_API_KEY",
+    )
+    add(
+        "--allow-origin",
+        type=origin,
+        action="append",
+        dest="origins",
+        default=[],
+        metavar="ORIGIN",
+        help="a web page that may call it; repeatable",
+    )
 
 
 def _add_bench(command: Parser) -> None:

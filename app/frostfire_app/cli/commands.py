@@ -31,8 +31,13 @@ def open_window(given: Namespace) -> int:
         from frostfire_app.ui import window
     except ImportError as error:
         raise UserError(f"The window cannot open ({error}): install the library that is named.") from error
-    named = set(fields_of(protocol.Options, given))
-    return window.main(_options(given), named | ({"drafting"} if "draft_model" in named else set()))
+    return window.main(_options(given), _named(given))
+
+
+def serve(given: Namespace) -> int:
+    from frostfire_app.cli import serving
+
+    return serving.serve(given, _options(given), _named(given))
 
 
 def hardware(given: Namespace) -> int:
@@ -142,7 +147,7 @@ BY_NAME: dict[str | None, Callable[[Namespace], int]] = {
     None: open_window,
     "list": list_models,
     **{command.__name__: command for command in (hardware, search, files, pull, plan, export)},
-    **{command.__name__: command for command in (calibrate, run, bench, logits, selftest)},
+    **{command.__name__: command for command in (calibrate, run, bench, logits, selftest, serve)},
 }
 
 
@@ -159,6 +164,11 @@ def _options(given: Namespace, find: Callable[[str], protocol.ModelFiles] = fetc
     if "draft_model" in chosen:
         chosen["draft_model"] = find(given.draft_model)
     return protocol.Options(**chosen)
+
+
+def _named(given: Namespace) -> set[str]:
+    named = set(fields_of(protocol.Options, given))
+    return named | ({"drafting"} if "draft_model" in named else set())
 
 
 def _ask_about_model(

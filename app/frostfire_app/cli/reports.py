@@ -10,10 +10,11 @@ if TYPE_CHECKING:
     from frostfire_engine.hardware import Machine
 
 EMULATED = " (emulated GPU)"
+NOT_PUBLIC = ("request_id", "can_think", "longest_context", "layout")
 
 
 def fields(*outcomes: Outcome) -> dict[str, object]:
-    return {name: value for outcome in outcomes for name, value in asdict(outcome).items() if name != "request_id"}
+    return {name: value for outcome in outcomes for name, value in asdict(outcome).items() if name not in NOT_PUBLIC}
 
 
 def hardware(machine: "Machine") -> str:

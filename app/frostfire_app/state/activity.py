@@ -27,14 +27,17 @@ class Activity:
         self.changed = Watchers()
         self.samples: deque[Sample] = deque(maxlen=SAMPLES_KEPT)
         self.ram_bytes = self.vram_bytes = 0
+        self.firing: tuple[str, ...] = ()
 
     def begin(self, loaded: Loaded | None) -> None:
         self.samples.clear()
+        self.firing = ()
         self.ram_bytes, self.vram_bytes = (loaded.ram_bytes, loaded.vram_bytes) if loaded else (0, 0)
         self.changed.tell()
 
     def record(self, telemetry: Telemetry) -> None:
         self.ram_bytes, self.vram_bytes = telemetry.ram_bytes, telemetry.vram_bytes
+        self.firing = telemetry.firing or self.firing
         if telemetry.seconds > 0:
             counts = telemetry.tokens, telemetry.neuron_load.gpu, telemetry.neuron_load.cpu
             self.samples.append(Sample(*(count / telemetry.seconds for count in counts)))

@@ -7,8 +7,9 @@ from typing import Literal
 
 from frostfire_app.state import own_texts
 from frostfire_app.state.chats import ChatStore
+from frostfire_app.state.jobs import LoadedModel
 from frostfire_app.state.runner import Runner
-from frostfire_app.state.session import LoadedModel, Session
+from frostfire_app.state.session import Session
 from frostfire_app.state.settings import Preferences
 from frostfire_app.state.watchers import Watchers
 from frostfire_engine import prepared, protocol
@@ -26,7 +27,7 @@ class Attempt:
 class Calibrator:
     """Takes the next step whenever first weights are loaded and idle. `changed` tells of `attempt`."""
 
-    def __init__(self, session: Session, preferences: Preferences, chats: ChatStore, runner: Runner) -> None:
+    def __init__(self, session: Session, preferences: Preferences, chats: ChatStore | None, runner: Runner) -> None:
         self.changed = Watchers()
         self._session, self._preferences, self._chats, self._runner = session, preferences, chats, runner
         self._attempts: dict[tuple[ModelFiles, Mode | None], Attempt] = {}
@@ -74,7 +75,7 @@ class Calibrator:
 
     def _advance(self) -> None:
         session, loaded, attempt = self._session, self._session.loaded, self.attempt
-        if session.job or loaded is None or attempt is None:
+        if session.job or session.has_guest or loaded is None or attempt is None:
             return
         if attempt.state == "waiting":
             self._begin(loaded, attempt)
@@ -104,7 +105,7 @@ class Calibrator:
         self.changed.tell()
 
     def _own_texts(self) -> tuple[str, ...]:
-        return own_texts.recent_chats(self._chats) if self._preferences.saved.calibrate_on_chats else ()
+        return own_texts.recent_chats(self._chats) if self._chats and self._preferences.saved.calibrate_on_chats else ()
 
 
 def _is_finished(model: ModelFiles, options: Options) -> bool:

@@ -3,9 +3,9 @@
 import json
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,11 +13,12 @@ from frostfire_engine import records
 from frostfire_engine.errors import UserError
 from frostfire_engine.protocol import Mode
 
-VERSION = 1
+VERSION = 2
 TITLE_LENGTH = 80
 
-_SCHEMA = f"""
-BEGIN;
+# From each version to the next.
+_UPGRADES = (
+    """
 CREATE TABLE chats (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     title TEXT NOT NULL,
@@ -34,12 +35,12 @@ CREATE TABLE messages (
     created REAL NOT NULL,
     text TEXT NOT NULL,
     reasoning TEXT NOT NULL DEFAULT '',
-    details TEXT NOT NULL DEFAULT '{{}}'
+    details TEXT NOT NULL DEFAULT '{}'
 );
 CREATE INDEX messages_by_parent ON messages (chat_id, parent_id);
-PRAGMA user_version = {VERSION};
-COMMIT;
-"""
+""",
+    "ALTER TABLE chats ADD COLUMN pinned INTEGER NOT NULL DEFAULT 0;",
+)
 
 Role = Literal["user", "assistant"]
 
@@ -49,11 +50,18 @@ class Chat:
     id: int
     title: str
     system_prompt: str
+    pinned: bool = False
+
+
+@dataclass(frozen=True)
+class Attachment:
+    name: str
+    text: str
 
 
 @dataclass
 class Details:
-    """How a reply came about."""
+    """How a reply came about, or what came with a question."""
 
     ending: Literal["stop", "length", "cancelled", "failed"] | None = None  # None: unfinished
     error: str = ""
@@ -64,6 +72,9 @@ class Details:
     tokens: int = 0
     decode_tps: float = 0.0
     first_token_seconds: float = 0.0
+    context: int = 0
+    context_used: int = 0  # with this reply
+    attachments: tuple[Attachment, ...] = ()
 
 
 @dataclass
@@ -80,7 +91,7 @@ class ChatMessage:
 class ChatStore:
     def __init__(self, path: Path, *, erase_deleted: bool = True) -> None:
         """Erasing takes the Undo from any window that is open."""
-        self._path = path
+        self.file = path
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             self._database = sqlite3.connect(path)
@@ -96,14 +107,14 @@ class ChatStore:
         with self._transaction() as database:
             (found,) = database.execute("PRAGMA user_version").fetchone()
             if found > VERSION:
-                raise UserError(f"{self._path} was written by a newer Frostfire: update Frostfire to open it.")
+                raise UserError(f"{self.file} was written by a newer Frostfire: update Frostfire to open it.")
             # A commit survives a killed app without waiting for the disk, so the window can write as it goes.
             database.executescript(
                 "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
                 "PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON;"
             )
-            if found == 0:
-                database.executescript(_SCHEMA)
+            if found < VERSION:
+                database.executescript(f"BEGIN; {''.join(_UPGRADES[found:])} PRAGMA user_version = {VERSION}; COMMIT;")
             if erase_deleted:
                 database.execute("DELETE FROM chats WHERE deleted")
 
@@ -114,12 +125,12 @@ class ChatStore:
                 yield self._database
         except sqlite3.OperationalError as error:
             raise UserError(
-                f"Chats cannot be saved ({error}): free some disk space and close other programs that use {self._path}."
+                f"Chats cannot be saved ({error}): free some disk space and close other programs that use {self.file}."
             ) from error
         except sqlite3.IntegrityError as error:
             raise UserError("This chat was deleted in another window: start a new chat.") from error
         except sqlite3.DatabaseError as error:
-            raise UserError(f"{self._path} is damaged: move it elsewhere to start with no chats.") from error
+            raise UserError(f"{self.file} is damaged: move it elsewhere to start with no chats.") from error
 
     def _run(self, statement: str, *values: object) -> list[tuple]:
         with self._transaction() as database:
@@ -129,17 +140,30 @@ class ChatStore:
         self._database.close()
 
     def chats(self) -> list[Chat]:
-        """The most recently used first."""
-        rows = self._run("SELECT id, title, system_prompt FROM chats WHERE NOT deleted ORDER BY updated DESC, id DESC")
-        return [Chat(*row) for row in rows]
+        """The pinned first, and then the most recently used."""
+        rows = self._run(
+            "SELECT id, title, system_prompt, pinned FROM chats WHERE NOT deleted "
+            "ORDER BY pinned DESC, updated DESC, id DESC"
+        )
+        return [Chat(chat_id, title, prompt, bool(pinned)) for chat_id, title, prompt, pinned in rows]
 
-    def create(self, title: str, system_prompt: str = "") -> Chat:
+    def create(
+        self, title: str, system_prompt: str = "", messages: Sequence[ChatMessage] = (), leaf_id: int | None = None
+    ) -> Chat:
+        """With copies of `messages`, all or none. Parents come first, and the path ends at `leaf_id` or the last."""
         texts = _storable(_one_line(title)), _storable(system_prompt)
         with self._transaction() as database:
             database.execute(
                 "INSERT INTO chats (title, system_prompt, updated) VALUES (?, ?, ?)", (*texts, time.time())
             )
-            return Chat(_newest_id(database), *texts)
+            chat, copies = Chat(_newest_id(database), *texts), dict[int | None, int]()
+            for message in messages:
+                copy = replace(message, chat_id=chat.id, parent_id=copies.get(message.parent_id))
+                copies[message.id] = _insert(database, copy).id
+            database.execute(
+                "UPDATE chats SET leaf_id = coalesce(?, leaf_id) WHERE id = ?", (copies.get(leaf_id), chat.id)
+            )
+        return chat
 
     def rename(self, chat_id: int, title: str) -> None:
         if title.strip():
@@ -148,28 +172,27 @@ class ChatStore:
     def set_system_prompt(self, chat_id: int, system_prompt: str) -> None:
         self._run("UPDATE chats SET system_prompt = ? WHERE id = ?", system_prompt, chat_id)
 
+    def set_pinned(self, chat_id: int, pinned: bool) -> None:
+        self._run("UPDATE chats SET pinned = ? WHERE id = ?", pinned, chat_id)
+
     def set_deleted(self, chat_id: int, deleted: bool) -> None:
         """A deleted chat can be brought back until the store is next opened."""
         self._run("UPDATE chats SET deleted = ? WHERE id = ?", deleted, chat_id)
 
-    def add(self, chat_id: int, parent_id: int | None, role: Role, text: str = "") -> ChatMessage:
+    def add(
+        self, chat_id: int, parent_id: int | None, role: Role, text: str = "", attachments: Sequence[Attachment] = ()
+    ) -> ChatMessage:
         """The new message becomes the end of the chat's path; whatever else followed its parent stays as a branch."""
-        now, text = time.time(), _storable(text)
+        details = Details(attachments=tuple(attachments))
         with self._transaction() as database:
-            database.execute(
-                "INSERT INTO messages (chat_id, parent_id, role, created, text) VALUES (?, ?, ?, ?, ?)",
-                (chat_id, parent_id, role, now, text),
-            )
-            message_id = _newest_id(database)
-            database.execute("UPDATE chats SET leaf_id = ?, updated = ? WHERE id = ?", (message_id, now, chat_id))
-        return ChatMessage(message_id, chat_id, parent_id, role, text)
+            return _insert(database, ChatMessage(0, chat_id, parent_id, role, text, details=details))
 
     def save(self, message: ChatMessage) -> None:
         self._run(
             "UPDATE messages SET text = ?, reasoning = ?, details = ? WHERE id = ?",
             message.text,
             message.reasoning,
-            json.dumps(asdict(message.details)),
+            _json(message.details),
             message.id,
         )
 
@@ -182,10 +205,19 @@ class ChatStore:
                SELECT id, parent_id, role, text, reasoning, details FROM messages JOIN path USING (id) ORDER BY id""",
             chat_id,
         )
-        return [
-            ChatMessage(message_id, chat_id, parent_id, role, text, reasoning, records.parse(Details, json.loads(more)))
-            for message_id, parent_id, role, text, reasoning, more in rows
-        ]
+        return [_message(chat_id, *row) for row in rows]
+
+    def tree(self, chat_id: int) -> list[ChatMessage]:
+        """Every version of every message, oldest first."""
+        rows = self._run(
+            "SELECT id, parent_id, role, text, reasoning, details FROM messages WHERE chat_id = ? ORDER BY id", chat_id
+        )
+        return [_message(chat_id, *row) for row in rows]
+
+    def texts(self) -> Iterator[tuple[int, int, str]]:
+        """The chat, id and text of every message, newest first."""
+        with self._transaction() as database:
+            yield from database.execute("SELECT chat_id, id, text FROM messages ORDER BY id DESC")
 
     def versions(self, message: ChatMessage) -> list[int]:
         """The ids of this message and of those written in its place, oldest first."""
@@ -206,6 +238,29 @@ class ChatStore:
             chat_id,
             chat_id,
         )
+
+
+def _message(
+    chat_id: int, id: int, parent_id: int | None, role: Role, text: str, reasoning: str, more: str
+) -> ChatMessage:
+    return ChatMessage(id, chat_id, parent_id, role, text, reasoning, records.parse(Details, json.loads(more)))
+
+
+def _insert(database: sqlite3.Connection, it: ChatMessage) -> ChatMessage:
+    now, text, reasoning = time.time(), _storable(it.text), _storable(it.reasoning)
+    database.execute(
+        "INSERT INTO messages (chat_id, parent_id, role, created, text, reasoning, details) "
+        "VALUES (?, ?, ?, ?, ?, ?, ?)",
+        (it.chat_id, it.parent_id, it.role, now, text, reasoning, _json(it.details)),
+    )
+    stored = replace(it, id=_newest_id(database), text=text, reasoning=reasoning)
+    database.execute("UPDATE chats SET leaf_id = ?, updated = ? WHERE id = ?", (stored.id, now, it.chat_id))
+    return stored
+
+
+def _json(details: Details) -> str:
+    """Without the defaults, which makes a long chat quicker to open."""
+    return json.dumps({name: value for name, value in asdict(details).items() if value != getattr(Details, name)})
 
 
 def _one_line(title: str) -> str:

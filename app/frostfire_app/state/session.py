@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Literal
 
 from frostfire_app.state.activity import Activity
+from frostfire_app.state.jobs import FIRST_STAGE, Guest, Job, Listener, LoadedModel, Report
 from frostfire_app.state.runner import Runner
 from frostfire_app.state.settings import Preferences
 from frostfire_app.state.watchers import Watchers
@@ -15,39 +16,6 @@ from frostfire_app.state.worker import Worker
 from frostfire_engine import prepared, protocol
 from frostfire_engine.errors import UserError
 from frostfire_engine.protocol import Mode, ModelFiles, Options
-
-Listener = Callable[[protocol.Message], None]
-
-
-@dataclass
-class Job:
-    kind: Literal["calibrate", "load", "reply", "unload", "restart"]
-    request: protocol.Message
-    listener: Listener
-    progress: protocol.Progress | None  # None while a reply is being written
-
-    @property
-    def can_stop(self) -> bool:
-        return self.kind not in ("unload", "restart")
-
-    @property
-    def model(self) -> str | None:
-        """The model that is being calibrated or loaded."""
-        return self.request.model.name if isinstance(self.request, protocol.ModelRequest) else None
-
-
-@dataclass(frozen=True)
-class LoadedModel:
-    files: ModelFiles
-    options: Options
-    facts: protocol.Loaded
-
-
-@dataclass(frozen=True)
-class Report:
-    text: str
-    kind: Literal["notice", "failure", "gpu fault"]
-    request: protocol.Message | None = None  # the one that met the GPU's fault
 
 
 class Session:
@@ -61,6 +29,7 @@ class Session:
         self.report: Report | None = None
         self.failed_to_load: ModelFiles | None = None  # at the latest try
         self._behind: Job | None = None  # a calibration, which goes on beside `job`
+        self._guest: Guest | None = None
         self._preferences, self._runner = preferences, runner
         self._worker_has_answered = False
         self._worker = Worker(
@@ -108,12 +77,22 @@ class Session:
         if not self.is_current(model):
             self._load("load", model, self._tell_user)
 
-    def answer(self, model: ModelFiles, turns: tuple[protocol.Turn, ...], listener: Listener) -> None:
+    def place_again(self, loaded: LoadedModel, vram_gib: float | None) -> None:
+        """For another budget than the settings name, and with the context that the chat has now."""
+
+        def on_event(event: protocol.Message) -> None:
+            if isinstance(event, protocol.Failed):
+                self._tell_user(event)
+
+        options = replace(loaded.options, vram_gib=vram_gib, context=loaded.facts.context)
+        request = protocol.Load(self._worker.next_id(), loaded.files, options)
+        self._begin("load", request, on_event, stands_for=loaded.options)
+
+    def answer(self, model: ModelFiles, request: protocol.Generate, listener: Listener) -> None:
         """Loads the model first if need be. The listener gets every event, and last an Outcome other than Loaded."""
 
         def generate() -> None:
-            request = protocol.Generate(self._worker.next_id(), turns, self._preferences.saved.sampling)
-            self._begin("reply", request, listener)
+            self._begin("reply", self._numbered(request), listener)
 
         def on_load_event(event: protocol.Message) -> None:
             if isinstance(event, protocol.Loaded):
@@ -125,6 +104,27 @@ class Session:
             generate()
         else:
             self._load("reply", model, on_load_event)
+
+    @property
+    def has_guest(self) -> bool:
+        return self._guest is not None
+
+    def answer_guest(self, model: ModelFiles, request: protocol.Generate, listener: Listener) -> None:
+        """While there is no job and no other guest. The load and the reply go together, so nothing comes between."""
+        requests: list[protocol.Message] = []
+        if not self.is_current(model):
+            self._set_loaded(None)
+            self.stop_behind()
+            requests.append(protocol.Load(self._worker.next_id(), model, self._preferences.options(model.name)))
+        requests.append(self._numbered(request))
+        self._guest = Guest(list(requests), listener)
+        for it in requests:
+            self._send(it)
+        self.changed.tell()
+
+    def stop_guest(self) -> None:
+        for request in reversed(self._guest.unanswered if self._guest else []):
+            self._worker.send(protocol.Cancel(request.request_id))
 
     def release(self, model: ModelFiles, then: Callable[[], object] = lambda: None) -> None:
         """Call `then` once the worker holds none of the model's files."""
@@ -149,25 +149,52 @@ class Session:
             self._worker.send(protocol.Unload(self._worker.next_id()))
         self._on_event(protocol.Cancelled(request.request_id))
 
+    def end_worker(self, farewell: str) -> None:
+        """Hands back all of its VRAM and RAM. The next request starts another."""
+        self.stop()
+        self.stop_behind()
+        self._replace_worker(Report(farewell, "notice"), "Freeing the memory")
+
+    def tell(self, notice: str) -> None:
+        self._report(Report(notice, "notice"))
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self.job or self._guest or self._behind)
+
+    @property
+    def can_end_worker(self) -> bool:
+        return self._worker.running and (self.job is None or self.job.can_stop)
+
     def close(self) -> None:
         self._worker.stop()
 
+    def _numbered(self, request: protocol.Generate) -> protocol.Generate:
+        cap = self._preferences.saved.speed_cap
+        return replace(request, request_id=self._worker.next_id(), most_tokens_per_second=cap)
+
     def _load(self, kind: Literal["load", "reply"], model: ModelFiles, listener: Listener) -> None:
         request = protocol.Load(self._worker.next_id(), model, self._preferences.options(model.name))
-        if self.job and replace(self.job.request, request_id=request.request_id) == request:
+        if self.job and replace(self.job.as_asked, request_id=request.request_id) == request:
             self.job.kind, self.job.listener = kind, listener
             self.changed.tell()
         else:
             self._begin(kind, request, listener)
 
     def _begin(
-        self, kind: Literal["calibrate", "load", "reply", "unload"], request: protocol.Message, listener: Listener
+        self,
+        kind: Literal["calibrate", "load", "reply", "unload"],
+        request: protocol.Message,
+        listener: Listener,
+        stands_for: Options | None = None,
     ) -> None:
         self.stop()
         if self.report and not (self.report.kind == "notice" and isinstance(request, protocol.Generate)):
             self._report(None)  # a failure is old news at the next try, and a notice once its model has gone
-        stage = _FIRST_STAGE[type(request)] if self._worker.running else "Starting the engine"
-        self.job = Job(kind, request, listener, protocol.Progress(request.request_id, stage, 0, 0))
+        stage = FIRST_STAGE[type(request)] if self._worker.running else "Starting the engine"
+        if self._guest:
+            stage, self._guest.is_last_load = "Waiting for another program's request", False
+        self.job = Job(kind, request, listener, protocol.Progress(request.request_id, stage, 0, 0), stands_for)
         if not isinstance(request, protocol.Generate):
             self._set_loaded(None)
             self.failed_to_load = None
@@ -186,6 +213,8 @@ class Session:
         self._worker_has_answered |= not isinstance(event, protocol.Failed | protocol.Cancelled)
         if isinstance(event, protocol.Calibrated | protocol.Loaded):
             self.files_changed.tell()
+        if self._guest and event.request_id in (it.request_id for it in self._guest.unanswered):
+            self._on_guest_event(self._guest, event)
         job, behind = self.job, None
         if self._behind and self._behind.request.request_id == event.request_id:
             behind = self._behind
@@ -208,11 +237,27 @@ class Session:
             case protocol.Outcome():
                 self.job = None
         try:
-            self._note_outcome(job.request, event)
+            self._note_outcome(job.as_asked, event)
         finally:
             job.listener(event)
             if self.job is not job or job.progress != before:
                 self.changed.tell()
+
+    def _on_guest_event(self, guest: Guest, event: protocol.Message) -> None:
+        if isinstance(event, protocol.Telemetry):
+            self.activity.record(event)
+        if not isinstance(event, protocol.Outcome):
+            guest.listener(event)
+            return
+        request = guest.unanswered.pop(0)
+        if not guest.unanswered:
+            self._guest = None
+            guest.listener(guest.failure or event)
+        elif not isinstance(event, protocol.Loaded):
+            guest.failure = event
+        elif guest.is_last_load:
+            self._note_outcome(request, event)
+        self.changed.tell()
 
     def _note_outcome(self, request: protocol.Message, event: protocol.Message) -> None:
         match request, event:
@@ -228,16 +273,16 @@ class Session:
             case protocol.Load(model=model), protocol.Failed():
                 self.failed_to_load = model
 
-    def _replace_worker(self, fault: Report) -> None:
+    def _replace_worker(self, report: Report, stage: str = "Restarting") -> None:
         """After a fault on the card, the process's CUDA context is of no more use."""
 
         def on_stopped(_: object) -> None:
             self.job = None
             self.changed.tell()
-            self._report(fault)
+            self._report(report)
 
         self._set_loaded(None)
-        self.job = Job("restart", protocol.Message(0), self._tell_user, protocol.Progress(0, "Restarting", 0, 0))
+        self.job = Job("restart", protocol.Message(0), self._tell_user, protocol.Progress(0, stage, 0, 0))
         self.changed.tell()
         self._runner.run(self._worker.stop, on_stopped, on_stopped)
 
@@ -275,11 +320,3 @@ def _to_remember(model: ModelFiles, mode: Mode | None) -> Mode | None:
             with suppress(UserError, OSError):
                 return None if prepared.load_calibration(folder).size_capped else mode
     return mode
-
-
-_FIRST_STAGE = {
-    protocol.Calibrate: "Starting to calibrate",
-    protocol.Load: "Loading the model",
-    protocol.Generate: "Reading your message",
-    protocol.Unload: "Unloading",
-}

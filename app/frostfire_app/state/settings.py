@@ -7,28 +7,45 @@ from itertools import count
 from pathlib import Path
 from typing import Any, Literal
 
+from frostfire_app.server.access import DEFAULT_PORT
+from frostfire_app.state.tuning import Preset, Tuning
 from frostfire_app.state.watchers import Watchers
 from frostfire_engine import records
 from frostfire_engine.errors import NewerFormatError, UserError
-from frostfire_engine.protocol import Mode, Options, Sampling
+from frostfire_engine.protocol import Mode, Options
 
-VERSION = 3
+VERSION = 4
 ThemeChoice = Literal["system", "light", "dark"]
+
+
+@dataclass(frozen=True)
+class ServerSettings:
+    is_on: bool = False
+    port: int = DEFAULT_PORT
+    origins: tuple[str, ...] = ()
+    for_other_machines: bool = False
+    key_digest: str = ""
 
 
 @dataclass(frozen=True)
 class Settings:
     gpu: str = "auto"
     vram_gib: float | None = None
-    context: int | None = None
+    context: int | None = None  # for models without one of their own
     threads: int | None = None
     drafting: bool = True
     calibrate_on_chats: bool = False
     theme: ThemeChoice = "system"
     model: str | None = None
-    modes: dict[str, Mode] = field(default_factory=dict)  # by model
+    modes: dict[str, Mode] = field(default_factory=dict)  # by model, like the next two
+    contexts: dict[str, int] = field(default_factory=dict)  # 0 is automatic
+    thinking: dict[str, bool] = field(default_factory=dict)
     system_prompt: str = ""  # for new chats
-    sampling: Sampling = field(default_factory=Sampling)
+    sampling: Tuning = field(default_factory=Tuning)
+    presets: dict[str, Preset] = field(default_factory=dict)
+    idle_minutes: int | None = None  # until the model is unloaded
+    speed_cap: int | None = None  # tokens a second
+    server: ServerSettings = field(default_factory=ServerSettings)
     model_folders: tuple[str, ...] = ()  # beside the one under FROSTFIRE_HOME
     download_folder: str = ""  # one of those, or else the one under FROSTFIRE_HOME
     keep_every_mode: bool = False
@@ -67,7 +84,7 @@ class Preferences:
             mode=None if self._width_rules_out(mode) else mode,
             gpu=saved.gpu,
             vram_gib=saved.vram_gib,
-            context=saved.context,
+            context=saved.contexts.get(model or "", saved.context) or None,
             threads=saved.threads,
             drafting=saved.drafting,
         )
@@ -80,14 +97,24 @@ class Preferences:
 
     def choose_mode(self, model: str, mode: Mode | None) -> None:
         """None leaves the choice to the engine."""
-
-        def edit(settings: Settings) -> Settings:
-            others = {name: chosen for name, chosen in settings.modes.items() if name != model}
-            return replace(settings, modes=others | ({model: mode} if mode else {}))
-
         self._flags.pop("mode", None)
         if self._width_rules_out(mode):
             del self._flags["bits"]
+        self.set_entry("modes", model, mode)
+
+    def choose_context(self, model: str, context: int | None) -> None:
+        self._flags.pop("context", None)
+        self.set_entry("contexts", model, context or (0 if self.saved.context else None))
+
+    def set_entry(self, table: Literal["modes", "contexts", "thinking", "presets"], key: str, value: object) -> None:
+        """None removes it."""
+
+        def edit(settings: Settings) -> Settings:
+            entries: Any = {
+                name: it for name, it in (getattr(settings, table) | {key: value}).items() if it is not None
+            }
+            return replace(settings, **{str(table): entries})
+
         self._apply(edit)
 
     def use_cpu_for_this_run(self) -> None:
@@ -110,7 +137,7 @@ class Preferences:
     def _read(self) -> Settings:
         if not self._path.exists():
             return self.saved
-        return records.load(self._path, Settings, VERSION, "the defaults are in use, so check Settings")
+        return records.load(self._path, Settings, VERSION, "the defaults are in use, so check Settings", _migrate)
 
     def _write(self) -> None:
         """Edits the file as it is now, since another window or a newer Frostfire may have written it."""
@@ -128,3 +155,10 @@ class Preferences:
         if isinstance(error, OSError):
             return f"Settings cannot be saved ({error.strerror}): make room for {self._path}, or make it writable."
         return str(error) + " Until then, settings are not saved." * isinstance(error, NewerFormatError)
+
+
+def _migrate(stored: dict[str, Any], version: int) -> None:
+    """Before version 4 all of the sampling was stored. What the user never changed is left to the model."""
+    usual = {"temperature": 0.7, "top_p": 0.95, "top_k": 40, "min_p": 0, "repetition_penalty": 1, "stop": []}
+    if version < 4 and isinstance(sampling := stored.get("sampling"), dict):
+        stored["sampling"] = {name: value for name, value in sampling.items() if value != usual.get(name)}

@@ -36,17 +36,19 @@ class Listing:
 
 
 class Shelf:
-    def __init__(self, library: Library, preferences: Preferences, runner: Runner) -> None:
+    def __init__(self, library: Library, preferences: Preferences, runner: Runner, *, downloads: bool = True) -> None:
+        """Without `downloads`, the saved queue is left to the window."""
         self.changed = Watchers()
         self.library = library
         self.listed = False  # until then, an empty list does not mean that there are no models
         self.listing = Listing()
         self.chores: dict[str, Chore] = {}
-        self.queue = DownloadQueue(library, runner, self.refresh, self._discard)
         self._preferences, self._runner = preferences, runner
         self._listings_begun = self._listing_shown = 0
-        self.queue.changed.add(self.changed.tell)
-        runner.run(lambda: moving.clear_leftovers(library), lambda _: None)
+        if downloads:
+            self.queue = DownloadQueue(library, runner, self.refresh, self._discard)
+            self.queue.changed.add(self.changed.tell)
+            runner.run(lambda: moving.clear_leftovers(library), lambda _: None)
 
     @property
     def models(self) -> list[Model]:

@@ -14,13 +14,13 @@ from typing import IO
 
 import frostfire_engine
 import frostfire_resources
+from frostfire_app.state import logs
 from frostfire_app.state.worker_death import explain_death
 from frostfire_engine import protocol
 
 # -P keeps the current folder, which may be a checkpoint's, off the import path.
 COMMAND = (sys.executable, "-P", "-X", "utf8", "-X", "faulthandler", "-m", "frostfire_engine.worker")
 STOP_GRACE_SECONDS = 3.0
-LOG_LIMIT_BYTES = 2**20
 
 OnEvent = Callable[[protocol.Message], None]
 OnDeath = Callable[[str], None]
@@ -37,7 +37,7 @@ class Worker:
     def __init__(
         self, home: Path, on_event: OnEvent, on_death: OnDeath = lambda _: None, command: Sequence[str] = COMMAND
     ) -> None:
-        self.log_path = home / "logs" / "worker.log"
+        self.log_path = logs.log_path(home, "worker")
         self._launch = lambda *first: _Process(command, self.log_path, on_event, on_death, first)
         self._process: _Process | None = None
         self._ids = itertools.count(1)
@@ -93,7 +93,7 @@ class _Process:
         self._unanswered: list[int] = []
         self._outbox: SimpleQueue[bytes | None] = SimpleQueue()
         self._lock = Lock()
-        with _open_log(log_path) as log:
+        with logs.open_for_child(log_path) as log:
             self._log_start = log.tell()
             self._child = _spawn(command, log)
         for request in first_requests:  # before the reader starts, so that even an instant death answers them
@@ -159,13 +159,6 @@ class _Process:
             if isinstance(event, protocol.Outcome) and event.request_id in self._unanswered:
                 self._unanswered.remove(event.request_id)
         self._on_event(event)
-
-
-def _open_log(path: Path) -> IO[bytes]:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if path.exists() and path.stat().st_size > LOG_LIMIT_BYTES:
-        path.write_bytes(b"")
-    return path.open("ab")
 
 
 def _spawn(command: Sequence[str], log: IO[bytes]) -> subprocess.Popen[bytes]:

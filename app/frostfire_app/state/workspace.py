@@ -4,24 +4,29 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from frostfire_app.state import worker
+from frostfire_app.state.activity import card_to_chart
 from frostfire_app.state.browser import Browser
 from frostfire_app.state.calibrator import Calibrator
 from frostfire_app.state.chats import ChatStore
 from frostfire_app.state.conversation import Conversation
 from frostfire_app.state.estimator import Estimator
+from frostfire_app.state.gateway import Gateway
+from frostfire_app.state.hosting import Hosting
 from frostfire_app.state.library.library import Library, Model
 from frostfire_app.state.library.places import Place
 from frostfire_app.state.runner import Runner
+from frostfire_app.state.sampling_defaults import recommended
 from frostfire_app.state.session import Session
 from frostfire_app.state.settings import Preferences
+from frostfire_app.state.sharing import Sharing
 from frostfire_app.state.shelf import Shelf
 from frostfire_app.state.watchers import Watchers
 from frostfire_engine import hardware
-from frostfire_engine.protocol import Calibrate, Mode, ModelFiles, Options
+from frostfire_engine.protocol import Calibrate, Mode, ModelFiles, Options, Sampling
 
 
 class Workspace:
-    """`changed` tells of the machine, the settings, the shelf, the session and the calibrator."""
+    """`changed` tells of the machine, the settings, the shelf, the session, the calibrator and the server."""
 
     def __init__(
         self,
@@ -41,14 +46,20 @@ class Workspace:
         self.browser = Browser(self.library, runner)
         self.estimator = Estimator(self.library, runner, command)
         self.session = Session(home, self.preferences, runner, command)
-        self.conversation = Conversation(self._store, self.session, self.preferences.saved.system_prompt)
+        self.conversation = Conversation(self._store, self.session, self.preferences)
         self.calibrator = Calibrator(self.session, self.preferences, self._store, runner)
+        self._gateway = Gateway(self.session, self.shelf, runner)
+        self.hosting = Hosting(self._gateway, self.preferences, runner)
+        self.sharing = Sharing(self.session, self.preferences, runner, lambda: self.card)
+        self.model_sampling = Sampling()  # what the chosen model recommends
+        self._sampling_of: ModelFiles | None = None
+        self.changed.add(self._follow_model_sampling)
         self._new_modes: set[tuple[ModelFiles, Mode]] = set()  # seen on their first weights
         self.session.files_changed.add(self.shelf.refresh)
         self.session.changed.add(self._keep_one_mode)
         self._estimated_beside: list[tuple[ModelFiles, object]] = []
         self.shelf.changed.add(self._forget_stale_estimates)
-        for part in (self.preferences, self.shelf, self.session, self.calibrator):
+        for part in (self.preferences, self.shelf, self.session, self.calibrator, self.hosting):
             part.changed.add(self.changed.tell)
         self.shelf.refresh()
         runner.run(hardware.describe, self._on_described)
@@ -57,6 +68,29 @@ class Workspace:
     def answering_model(self) -> ModelFiles | None:
         """None while no message can be sent."""
         return self.shelf.chosen.files if self.shelf.chosen and self.session.can_begin else None
+
+    @property
+    def options(self) -> Options:
+        """The loaded model's, or else the settings'."""
+        return self.session.loaded.options if self.session.loaded else self.preferences.options()
+
+    @property
+    def card(self) -> hardware.Gpu | None:
+        name_in_use = self.session.loaded.facts.gpu_name if self.session.loaded else None
+        return card_to_chart(self.machine, self.options.gpu, name_in_use) if self.machine else None
+
+    def free_the_gpu(self) -> None:
+        self.estimator.rest()
+        self._gateway.cancel_waiting()
+        if self.session.can_end_worker:
+            self.session.end_worker("Frostfire has handed back its memory. Your next message loads the model again.")
+
+    def set_vram(self, gib: float | None) -> None:
+        """Places the loaded model again, at once unless it is answering."""
+        self.preferences.change(vram_gib=gib)
+        job, loaded = self.session.job, self.session.loaded
+        if self.answering_model and (loaded or (job and job.kind == "load")):
+            self.session.load(loaded.files if loaded else self.answering_model)
 
     def use(self, model: ModelFiles) -> None:
         """Make it the model that answers, and load it unless the engine has other work."""
@@ -100,9 +134,20 @@ class Workspace:
         try:
             self.session.stop()
         finally:
+            self.hosting.close()
             self._store.close()
             self.session.close()
             self.estimator.close()
+
+    def _follow_model_sampling(self) -> None:
+        def on_read(sampling: Sampling) -> None:
+            if files == self._sampling_of:
+                self.model_sampling = sampling
+                self.changed.tell()
+
+        if self.shelf.chosen and (files := self.shelf.chosen.files) != self._sampling_of:
+            self._sampling_of = files
+            self.runner.run(lambda: recommended(files), on_read)
 
     def _forget_stale_estimates(self) -> None:
         now: list[tuple[ModelFiles, object]] = [(model.files, model.calibrations) for model in self.shelf.ready]

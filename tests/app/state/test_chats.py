@@ -9,7 +9,7 @@ import pytest
 
 import frostfire_app
 import frostfire_engine
-from frostfire_app.state.chats import VERSION, ChatStore, Details
+from frostfire_app.state.chats import VERSION, Chat, ChatStore, Details
 from frostfire_engine.errors import UserError
 
 
@@ -96,3 +96,22 @@ def test_a_chat_erased_by_another_window_is_not_taken_for_damage(tmp_path: Path)
     with pytest.raises(UserError, match="deleted in another window"):
         first.add(chat.id, None, "user", "Hello")
     first.close()
+
+
+def test_a_store_of_the_first_version_opens_whole(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "chats.sqlite")) as database:
+        database.executescript(
+            """CREATE TABLE chats (
+                id INTEGER PRIMARY KEY AUTOINCREMENT, title, system_prompt, updated, leaf_id, deleted);
+            CREATE TABLE messages (
+                id INTEGER PRIMARY KEY AUTOINCREMENT, chat_id, parent_id, role, created, text, reasoning, details);
+            INSERT INTO chats VALUES (1, 'Old', 'Be brief.', 0, 2, 0);
+            INSERT INTO messages VALUES (1, 1, NULL, 'user', 0, 'Why?', '', '{}'),
+                (2, 1, 1, 'assistant', 0, 'So.', 'plan', '{"ending": "stop", "notices": [], "tokens": 3}');
+            PRAGMA user_version = 1;"""
+        )
+    for pinned in (False, True):
+        with closing(ChatStore(tmp_path / "chats.sqlite")) as store:
+            assert store.chats() == [Chat(1, "Old", "Be brief.", pinned)]
+            assert (texts(store, 1), store.path(1)[1].details) == (["Why?", "So."], Details("stop", tokens=3))
+            store.set_pinned(1, True)

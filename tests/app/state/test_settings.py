@@ -3,12 +3,13 @@ from pathlib import Path
 import pytest
 
 from frostfire_app.state.settings import Preferences, Settings
-from frostfire_engine.protocol import Options, Sampling
+from frostfire_app.state.tuning import Tuning
+from frostfire_engine.protocol import Options
 
 
 def test_choices_outlive_the_run_and_modes_belong_to_models(tmp_path: Path) -> None:
     first = Preferences(tmp_path / "settings.json", Options())
-    first.change(gpu="1", vram_gib=4.5, sampling=Sampling(seed=3))
+    first.change(gpu="1", vram_gib=4.5, sampling=Tuning(seed=3))
     first.choose_mode("acme/parrot", "fast")
     second = Preferences(tmp_path / "settings.json", Options())
     assert second.saved == first.saved
@@ -46,6 +47,22 @@ def test_a_file_of_the_second_version_opens_with_one_model_folder_and_no_mirror(
     (tmp_path / "settings.json").write_text('{"version": 2, "calibrate_on_chats": true, "modes": {"a/b": "fast"}}')
     preferences = Preferences(tmp_path / "settings.json", Options())
     assert (preferences.problem, preferences.saved) == ("", Settings(calibrate_on_chats=True, modes={"a/b": "fast"}))
+
+
+def test_sampling_of_the_third_version_keeps_what_the_user_changed(tmp_path):
+    sampling = '"temperature": 0.0, "top_p": 0.95, "top_k": 40, "min_p": 0.0, "repetition_penalty": 1.0, "seed": 7'
+    (tmp_path / "settings.json").write_text(
+        f'{{"version": 3, "sampling": {{{sampling}, "stop": [], "max_tokens": null}}}}'
+    )
+    assert Preferences(tmp_path / "settings.json", Options()).saved.sampling == Tuning(temperature=0, seed=7)
+
+
+def test_a_models_own_context_comes_before_the_common_one(tmp_path):
+    preferences = Preferences(tmp_path / "settings.json", Options())
+    preferences.change(context=2048)
+    preferences.choose_context("a/long", 8192)
+    preferences.choose_context("a/automatic", None)
+    assert [preferences.options(name).context for name in ("a/long", "a/automatic", "a/other")] == [8192, None, 2048]
 
 
 def test_every_damaged_file_gives_the_defaults_and_is_kept(tmp_path: Path) -> None:

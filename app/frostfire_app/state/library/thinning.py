@@ -13,8 +13,7 @@ from frostfire_engine.checkpoints.folder import fingerprint, keep_description
 from frostfire_engine.errors import UserError
 from frostfire_engine.protocol import MODES, Mode, ModelFiles
 
-ENGINE_LOCK = "calibrating.lock"
-ENGINE_LOCK_SECONDS: float = 2
+LOCK_SECONDS: float = 2
 
 
 @contextmanager
@@ -26,7 +25,7 @@ def undisturbed(library: Library, files: ModelFiles) -> Iterator[None]:
     with places.locked(library.home, store.name, f"{files.name} is being downloaded or moved"):
         try:
             if store.is_dir():
-                with FileLock(store / ENGINE_LOCK, timeout=ENGINE_LOCK_SECONDS):
+                with FileLock(store / prepared.LOCK, timeout=LOCK_SECONDS):
                     pass  # Windows cannot move a folder while this is held
             yield
         except Timeout as error:

@@ -11,6 +11,7 @@ import pytest
 from filelock import FileLock
 
 from frostfire_app.state.library import moving, places, thinning
+from frostfire_engine import prepared
 from frostfire_engine.checkpoints.folder import fingerprint
 from frostfire_engine.errors import CancelledError, UserError
 from tests.app.models import calibrate, contents, pull, write_model
@@ -132,8 +133,8 @@ def test_a_crash_at_any_step_of_a_move_loses_nothing(library, files, drive, monk
 
 
 def test_a_model_that_another_frostfire_is_calibrating_stays(library, files, drive, monkeypatch):
-    monkeypatch.setattr(thinning, "ENGINE_LOCK_SECONDS", 0)
-    with FileLock(Path(files.prepared, thinning.ENGINE_LOCK)), pytest.raises(UserError, match="is being calibrated"):
+    monkeypatch.setattr(thinning, "LOCK_SECONDS", 0)
+    with FileLock(Path(files.prepared, prepared.LOCK)), pytest.raises(UserError, match="is being calibrated"):
         move(library, files, drive)
     assert_whole_in(library, library.places()[0])
 

@@ -1,0 +1,1 @@
+"""The OpenAI-compatible API. Its routes are public; these modules are not."""

@@ -1,0 +1,195 @@
+"""OpenAI's request bodies, and the worker's request for each. Fields that are not named here are ignored."""
+
+import json
+from dataclasses import replace
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from frostfire_app.server.errors import ApiError
+from frostfire_engine import protocol
+
+MOST_STOPS, LONGEST_STOP, MOST_TOOLS = 16, 256, 128
+
+
+def _joined(content: Any) -> Any:
+    if not isinstance(content, list):
+        return "" if content is None else content
+    if not all(isinstance(it, dict) and it.get("type") == "text" and isinstance(it.get("text"), str) for it in content):
+        raise ValueError("Frostfire reads text only, so each part must be of type 'text'")
+    return "\n".join(part["text"] for part in content)
+
+
+def _json_object(text: str) -> str:
+    if not isinstance(json.loads(text or "{}"), dict):
+        raise ValueError("must be a JSON object")
+    return text or "{}"
+
+
+def _only_one(prompt: Any) -> Any:
+    return prompt[0] if isinstance(prompt, list) and len(prompt) == 1 else prompt
+
+
+def _unset(value: Any) -> None:
+    if value:
+        raise ValueError("Frostfire does not support this, so leave it out")
+
+
+Unsupported = Annotated[Any, AfterValidator(_unset)]
+Name = Annotated[str, Field(pattern=r"^[\w.-]{1,128}$")]
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False)
+
+
+class _Called(_Part):
+    name: Name
+    arguments: Annotated[str, AfterValidator(_json_object)] = "{}"
+
+
+class _Call(_Part):
+    id: str = ""
+    function: _Called
+
+
+class _Message(_Part):
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: Annotated[str, BeforeValidator(_joined)] = ""
+    tool_calls: list[_Call] | None = None
+    tool_call_id: str | None = None
+
+    def turn(self) -> protocol.Turn:
+        calls = tuple(protocol.ToolCall(it.function.name, it.function.arguments, it.id) for it in self.tool_calls or ())
+        role = "system" if self.role == "developer" else self.role
+        return protocol.Turn(role, self.content, calls, self.tool_call_id or "")
+
+
+class _Function(_Part):
+    name: Name
+    description: str | None = None
+    parameters: dict[str, Any] | None = None
+
+
+class _Tool(_Part):
+    type: Literal["function"]
+    function: _Function
+
+    def tool(self) -> protocol.Tool:
+        parameters = self.function.parameters or {"type": "object", "properties": {}, "additionalProperties": False}
+        return protocol.Tool(self.function.name, self.function.description or "", json.dumps(parameters))
+
+
+class _Schema(_Part):
+    body: dict[str, Any] = Field({}, alias="schema")
+
+
+class _Format(_Part):
+    type: Literal["text", "json_object", "json_schema"]
+    json_schema: _Schema | None = None
+
+
+class _StreamOptions(_Part):
+    include_usage: bool | None = None
+
+
+class _TemplateOptions(_Part):
+    enable_thinking: bool | None = None
+
+
+class Request(_Part):
+    model: str = ""
+    stream: bool | None = None
+    stream_options: _StreamOptions | None = None
+    max_tokens: int | None = Field(None, ge=1)
+    temperature: float | None = Field(None, ge=0, le=2)
+    top_p: float | None = Field(None, ge=0, le=1)
+    top_k: int | None = Field(None, ge=0)
+    min_p: float | None = Field(None, ge=0, le=1)
+    repetition_penalty: float | None = Field(None, ge=0.01, le=100)
+    presence_penalty: float | None = Field(None, ge=-2, le=2)
+    frequency_penalty: float | None = Field(None, ge=-2, le=2)
+    seed: int | None = None
+    stop: Annotated[
+        list[Annotated[str, Field(max_length=LONGEST_STOP)]],
+        BeforeValidator(lambda it: [it] if isinstance(it, str) else it or []),
+        Field(max_length=MOST_STOPS),
+    ] = []
+    n: Literal[1] | None = None
+    logprobs: Unsupported = None
+    logit_bias: Unsupported = None
+
+    @classmethod
+    def read(cls, body: bytes) -> Self:
+        try:
+            return cls.model_validate_json(body.removeprefix(b"\xef\xbb\xbf"))
+        except ValidationError as error:
+            first = error.errors()[0]
+            param = ".".join(map(str, first["loc"])) or None
+            raise ApiError(
+                400, f"{param or 'The body'}: {first['msg'].removeprefix('Value error, ')}.", param=param
+            ) from error
+
+    @property
+    def wants_usage(self) -> bool:
+        return bool(self.stream_options and self.stream_options.include_usage)
+
+    def generate(self, defaults: protocol.Sampling) -> protocol.Generate:
+        given = {name: it for name in vars(defaults) if (it := getattr(self, name)) is not None}
+        return protocol.Generate(0, (), replace(replace(defaults, **given), stop=tuple(self.stop)), trims=False)
+
+
+class CompletionRequest(Request):
+    prompt: Annotated[str, BeforeValidator(_only_one)]
+    max_tokens: int | None = Field(16, ge=1)
+    echo: bool | None = None
+    suffix: Unsupported = None
+    best_of: Literal[1] | None = None
+
+    def generate(self, defaults: protocol.Sampling) -> protocol.Generate:
+        return replace(super().generate(defaults), raw=self.prompt)
+
+
+class ChatRequest(Request):
+    messages: list[_Message] = Field(min_length=1)
+    max_completion_tokens: int | None = Field(None, ge=1)
+    tools: list[_Tool] | None = Field(None, max_length=MOST_TOOLS)
+    tool_choice: Literal["none", "auto", "required"] | _Tool | None = None
+    parallel_tool_calls: bool | None = None
+    response_format: _Format | None = None
+    reasoning_effort: str | None = None
+    chat_template_kwargs: _TemplateOptions | None = None
+    functions: Unsupported = None
+
+    def generate(self, defaults: protocol.Sampling) -> protocol.Generate:
+        plain, choice = super().generate(defaults), self.tool_choice
+        tools = () if choice == "none" else tuple(it.tool() for it in self.tools or ())
+        names = tuple(tool.name for tool in tools)
+        must_call = (choice.function.name,) if isinstance(choice, _Tool) else names if choice == "required" else ()
+        if not set(must_call) <= set(names) or (choice == "required" and not tools):
+            raise ApiError(
+                400, "tool_choice asks for a tool that is not among tools: add it there.", param="tool_choice"
+            )
+        schema = self._schema()
+        return replace(
+            plain,
+            turns=tuple(message.turn() for message in self.messages),
+            sampling=replace(plain.sampling, max_tokens=self.max_completion_tokens or self.max_tokens),
+            thinking=self._thinking(),
+            tools=() if schema and not must_call else tools,
+            must_call=must_call,
+            schema=schema,
+        )
+
+    def _schema(self) -> str | None:
+        wanted = self.response_format
+        if wanted is None or wanted.type == "text":
+            return None
+        if wanted.type == "json_schema" and wanted.json_schema is None:
+            raise ApiError(400, "response_format lacks its json_schema: add it.", param="response_format")
+        return json.dumps(wanted.json_schema.body if wanted.json_schema else {"type": "object"})
+
+    def _thinking(self) -> bool | None:
+        if self.chat_template_kwargs and self.chat_template_kwargs.enable_thinking is not None:
+            return self.chat_template_kwargs.enable_thinking
+        return self.reasoning_effort not in ("none", "minimal") if self.reasoning_effort else None

@@ -1,0 +1,79 @@
+"""A chat as a file: Markdown to read, and JSON with every version, which can be imported again."""
+
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from frostfire_app.state.attachments import with_attachments
+from frostfire_app.state.chats import Chat, ChatMessage, ChatStore, Details, Role
+from frostfire_engine import records
+from frostfire_engine.errors import UserError
+
+VERSION = 1
+MOST_BYTES = 64 << 20
+REMEDY = "choose a JSON file that Frostfire exported"
+
+
+@dataclass(frozen=True)
+class _Message:
+    id: int
+    parent_id: int | None
+    role: Role
+    text: str
+    reasoning: str = ""
+    details: Details = field(default_factory=Details)
+
+
+@dataclass(frozen=True)
+class _Exported:
+    title: str
+    messages: tuple[_Message, ...]
+    system_prompt: str = ""
+    leaf_id: int | None = None
+
+    def __post_init__(self) -> None:
+        roles: dict[int | None, Role] = {None: "assistant"}
+        for message in self.messages:
+            if message.id in roles or roles.get(message.parent_id, message.role) == message.role:
+                raise ValueError(f"message {message.id} does not answer an earlier one")
+            roles[message.id] = message.role
+        if self.leaf_id not in roles:
+            raise ValueError("its last message is missing")
+
+
+def export(store_file: Path, chat: Chat, target: Path, form: Literal["md", "json"]) -> None:
+    """Like `import_chat`, it can run on any thread."""
+    with closing(ChatStore(store_file, erase_deleted=False)) as store:
+        path, tree = store.path(chat.id), store.tree(chat.id)
+    try:
+        if form == "json":
+            messages = tuple(_Message(it.id, it.parent_id, it.role, it.text, it.reasoning, it.details) for it in tree)
+            records.save(
+                target, _Exported(chat.title, messages, chat.system_prompt, path[-1].id if path else None), VERSION
+            )
+        else:
+            target.write_text(_markdown(chat, path), "utf-8", "replace")
+    except OSError as error:
+        raise UserError(f"{target} cannot be written ({error.strerror}): choose another folder.") from error
+
+
+def import_chat(store_file: Path, source: Path) -> Chat:
+    try:
+        if source.stat().st_size > MOST_BYTES:
+            raise UserError(f"{source} is larger than {MOST_BYTES >> 20} MiB: {REMEDY}.")
+        found = records.load(source, _Exported, VERSION, REMEDY)
+    except OSError as error:
+        raise UserError(f"{source} cannot be read ({error.strerror}): {REMEDY}.") from error
+    messages = [ChatMessage(chat_id=0, **vars(message)) for message in found.messages]
+    with closing(ChatStore(store_file, erase_deleted=False)) as store:
+        return store.create(found.title.strip() or source.stem, found.system_prompt, messages, found.leaf_id)
+
+
+def _markdown(chat: Chat, path: list[ChatMessage]) -> str:
+    parts = [f"# {chat.title}", *(("## System prompt", chat.system_prompt) if chat.system_prompt.strip() else ())]
+    for message in path:
+        parts.append("## You" if message.role == "user" else f"## {message.details.model or 'Assistant'}")
+        parts.append("\n".join(f"> {line}" for line in message.reasoning.strip().splitlines()))
+        parts.append(with_attachments(message))
+    return "\n\n".join(filter(None, parts)) + "\n"

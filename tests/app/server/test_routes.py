@@ -1,0 +1,121 @@
+import json
+from concurrent.futures import ThreadPoolExecutor
+from threading import Semaphore
+
+import openai
+import pytest
+
+from frostfire_app.state.gateway import MOST_REQUESTS
+from frostfire_engine.protocol import Load, ToolCall, Turn
+
+WEATHER = {"type": "function", "function": {"name": "weather", "parameters": {"type": "object"}}}
+
+
+def test_models_are_listed_and_a_request_loads_the_one_that_it_names(served):
+    assert [model.id for model in served.client.models.list()] == ["acme/parrot", "acme/raven"]
+    assert served.client.models.retrieve("acme/raven").id == "acme/raven"
+    for name in ("acme/parrot", "ACME/raven"):
+        assert served.chat("hi", model=name).model == name.lower() == served.requests(Load)[-1].model.name
+    for name in ("gpt-4", str(served.home / "models" / "acme--parrot")):
+        with pytest.raises(openai.NotFoundError, match="such as acme/parrot"):
+            served.chat("hi", model=name)
+
+
+def test_a_stream_joins_to_the_whole_reply_and_ends_with_its_usage(served):
+    whole = served.chat("!think 🙂龘 and some more words")
+    first, *middle, last = served.chat(
+        "!think 🙂龘 and some more words", stream=True, stream_options={"include_usage": True}
+    )
+    deltas, message = [chunk.choices[0].delta for chunk in middle], whole.choices[0].message
+    assert "".join(it.content or "" for it in deltas) == message.content == "🙂龘 and some more words"
+    assert (
+        "".join(getattr(it, "reasoning_content", "") for it in deltas) == message.reasoning_content == "a secret plan"
+    )
+    assert first.choices[0].delta.role == "assistant"
+    assert middle[-1].choices[0].finish_reason == whole.choices[0].finish_reason == "stop"
+    assert (last.choices, last.usage, whole.usage.total_tokens) == ([], whole.usage, 14)
+
+
+def test_tool_calls_come_whole_or_streamed_with_their_index(served):
+    whole = served.chat("!call Oslo Rome", tools=[WEATHER]).choices[0]
+    asked = {"model": "acme/parrot", "messages": [{"role": "user", "content": "!call Oslo Rome"}], "tools": [WEATHER]}
+    with served.client.chat.completions.stream(**asked) as stream:
+        streamed = stream.get_final_completion().choices[0]
+    for choice in (whole, streamed):
+        places = [json.loads(call.function.arguments)["place"] for call in choice.message.tool_calls]
+        assert (choice.finish_reason, places) == ("tool_calls", ["Oslo", "Rome"])
+
+    call = whole.message.tool_calls[0]
+    result = {"role": "tool", "tool_call_id": call.id, "content": "Snow"}
+    served.chat("", messages=[*asked["messages"], whole.message, result], tools=[WEATHER])
+    _, calling, answer = served.requests()[-1].turns
+    assert calling.calls[0] == ToolCall("weather", '{"place": "Oslo"}', call.id)
+    assert answer == Turn("tool", "Snow", answers=call.id)
+
+
+def test_text_parts_and_settings_reach_the_engine(served):
+    messages = [
+        {"role": role, "content": [{"type": "text", "text": role}]} for role in ("developer", "assistant", "user")
+    ]
+    served.chat(
+        "", messages=messages, stop="END", seed=7, temperature=0, max_completion_tokens=5, reasoning_effort="none"
+    )
+    request = served.requests()[-1]
+    assert request.turns == (Turn("system", "developer"), Turn("assistant", "assistant"), Turn("user", "user"))
+    sampling = request.sampling
+    assert (sampling.stop, sampling.seed, sampling.temperature, sampling.max_tokens) == (("END",), 7, 0, 5)
+    assert (request.thinking, request.trims) == (False, False)
+
+
+def test_a_completion_goes_on_from_raw_text(served):
+    asked = {"model": "acme/parrot", "prompt": "Once upon a time"}
+    assert served.client.completions.create(**asked, echo=True).choices[0].text == 2 * asked["prompt"]
+    assert (
+        "".join(it.choices[0].text for it in served.client.completions.create(**asked, stream=True)) == asked["prompt"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("content", "fields", "cause"),
+    [
+        ([{"type": "image_url", "image_url": {"url": "x"}}], {}, "text only"),
+        ([["nested"]], {}, "text only"),
+        (7, {}, "messages.0.content"),
+        ("hi", {"n": 2}, "n:"),
+        ("hi", {"logprobs": True}, "leave it out"),
+        ("hi", {"max_tokens": 0}, "max_tokens"),
+        ("hi", {"tool_choice": "required"}, "not among tools"),
+        ("!overflow", {"stream": True}, "9,000 tokens"),
+    ],
+)
+def test_a_request_that_cannot_be_used_gets_a_400(served, content, fields, cause):
+    with pytest.raises(openai.BadRequestError, match=cause):
+        served.chat(content, **fields)
+
+
+def test_a_prompt_past_the_context_has_openais_code(served):
+    with pytest.raises(openai.BadRequestError) as refusal:
+        served.chat("!overflow")
+    assert refusal.value.code == "context_length_exceeded"
+
+
+def test_a_crash_ends_the_stream_with_an_error_and_the_next_request_works(served):
+    with pytest.raises(openai.APIError, match="The engine crashed"):
+        list(served.chat("!die soon", stream=True))
+    assert served.chat("again").choices[0].message.content == "again"
+
+
+def test_fifty_clients_each_get_an_answer_or_a_429_and_a_hang_up_frees_the_engine(served):
+    def ask(number):
+        try:
+            return served.chat(f"client {number}").choices[0].message.content == f"client {number}"
+        except openai.RateLimitError:
+            refused.release()
+            return 429
+
+    refused = Semaphore(0)
+    with ThreadPoolExecutor(50) as clients:
+        with served.chat("!hold on", stream=True):
+            answers = clients.map(ask, range(50))
+            assert all(refused.acquire(timeout=60) for _ in range(51 - MOST_REQUESTS))
+        assert sorted(answers) == [True] * (MOST_REQUESTS - 1) + [429] * (51 - MOST_REQUESTS)

@@ -1,26 +1,14 @@
 """The one road for slow work: it runs on a thread, and its result comes back on the UI thread."""
 
-import threading
-import traceback
 from collections.abc import Callable
-from functools import partial
-from typing import TypeVar
 
 from PySide6.QtCore import QObject, Qt, Signal
 
+from frostfire_app.state.runner import ThreadRunner
 from frostfire_engine.errors import UserError
 
-Result = TypeVar("Result")
 
-
-def explain(error: BaseException) -> str:
-    if isinstance(error, UserError):
-        return str(error)
-    traceback.print_exception(error)
-    return f"Something went wrong ({type(error).__name__}: {error}): try again, and report it if it comes back."
-
-
-class Background(QObject):
+class Background(QObject, ThreadRunner):
     """Signals: `failed(sentence)`, for an error that no caller asked to handle."""
 
     failed = Signal(str)
@@ -36,20 +24,8 @@ class Background(QObject):
         if not self._closed:
             self._posted.emit(action)
 
-    def run(
-        self,
-        work: Callable[[], Result],
-        done: Callable[[Result], object],
-        failed: Callable[[str], object] | None = None,
-    ) -> None:
-        def work_and_report() -> None:
-            try:
-                self.post(partial(done, work()))
-            except Exception as error:
-                self.post(partial(failed or self.failed.emit, explain(error)))
-
-        # A daemon, so that a stalled download cannot keep a closed app alive.
-        threading.Thread(target=work_and_report, daemon=True).start()
+    def complain(self, sentence: str) -> None:
+        self.failed.emit(sentence)
 
     def close(self) -> None:
         self._closed = True

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from PySide6.QtCore import QSignalBlocker, Qt
+from PySide6.QtCore import QPoint, QSignalBlocker, Qt
 from PySide6.QtGui import QWheelEvent
-from PySide6.QtWidgets import QComboBox, QDoubleSpinBox, QStyledItemDelegate
+from PySide6.QtWidgets import QCheckBox, QComboBox, QDoubleSpinBox, QStyledItemDelegate
 
 
 class Choice(QComboBox):
@@ -33,6 +33,16 @@ class Choice(QComboBox):
 
     def wheelEvent(self, event: QWheelEvent) -> None:
         event.ignore()
+
+
+class Switch(QCheckBox):
+    def __init__(self, name: str, text: str, switched: Callable[[bool], object]) -> None:
+        super().__init__(text)
+        self.setAccessibleName(name)
+        self.clicked.connect(lambda: switched(self.isChecked()))
+
+    def hitButton(self, position: QPoint) -> bool:
+        return True
 
 
 class Number(QDoubleSpinBox):

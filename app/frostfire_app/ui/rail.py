@@ -8,22 +8,21 @@ from frostfire_app.ui import theme
 from frostfire_app.ui.widgets import STRETCH, Frame, Icon, column, ring_if_tabbed, row, tint_icon
 
 
-class _Tab(QToolButton):
-    def __init__(self, name: str) -> None:
+class RailButton(QToolButton):
+    def __init__(self, name: str, icon: str) -> None:
         super().__init__()
+        self._icon = icon
         self.setText(name)
-        self.setCheckable(True)
-        self.setAutoExclusive(True)
         self.setAccessibleName(name)
         self.setProperty("kind", "tab")
         self.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextUnderIcon)
         self.setCursor(Qt.CursorShape.PointingHandCursor)
         self.setIconSize(QSize(22, 22))
-        self.setFixedWidth(72)
+        self.setFixedWidth(80)
         self._tint()
 
     def _tint(self) -> None:
-        tint_icon(self, self.text().lower(), theme.current().muted)
+        tint_icon(self, self._icon, theme.current().muted)
 
     def focusInEvent(self, event: QFocusEvent) -> None:
         ring_if_tabbed(self)
@@ -36,16 +35,18 @@ class _Tab(QToolButton):
 
 
 class Rail(Frame):
-    def __init__(self, stack: QStackedWidget) -> None:
-        self._tabs: dict[str, _Tab] = {}
+    def __init__(self, stack: QStackedWidget, foot: QWidget) -> None:
+        self._tabs: dict[str, RailButton] = {}
         self._column = column(spacing=4)
         self._stack = stack
         logo = row(Icon("logo", size=36), margins=(0, 8, 0, 8))
-        super().__init__("rail", column(logo, self._column, STRETCH, margins=6))
+        super().__init__("rail", column(logo, self._column, STRETCH, foot, margins=6))
 
     def add_page(self, name: str, page: QWidget) -> None:
         """The page's icon is the file of its name."""
-        tab = self._tabs[name] = _Tab(name)
+        tab = self._tabs[name] = RailButton(name, name.lower())
+        tab.setCheckable(True)
+        tab.setAutoExclusive(True)
         keys = QKeySequence(f"Ctrl+{len(self._tabs)}")
         QShortcut(keys, self, tab.click)
         tab.setToolTip(keys.toString(QKeySequence.SequenceFormat.NativeText))

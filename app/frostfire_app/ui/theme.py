@@ -32,6 +32,8 @@ class Theme:
     frost: str
     frost_wash: str
     fire: str
+    spark: str  # a lighter fire, and a darker
+    ember: str
     fire_wash: str
     accent: str
     accent_hover: str

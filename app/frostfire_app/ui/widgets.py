@@ -2,10 +2,18 @@
 
 import html
 from collections.abc import Callable, Collection
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from PySide6.QtCore import QEvent, QSize, Qt, QTimer
-from PySide6.QtGui import QFocusEvent, QGuiApplication, QIcon, QPainter, QPaintEvent
+from PySide6.QtGui import (
+    QAccessible,
+    QAccessibleAnnouncementEvent,
+    QFocusEvent,
+    QGuiApplication,
+    QIcon,
+    QPainter,
+    QPaintEvent,
+)
 from PySide6.QtWidgets import (
     QAbstractButton,
     QBoxLayout,
@@ -74,6 +82,11 @@ def plain_tooltip(text: str) -> str:
     return f'<p style="white-space: pre-wrap">{html.escape(text)}</p>' if text else ""
 
 
+def announce(widget: QWidget, text: str) -> None:
+    """Have a screen reader say this."""
+    QAccessible.updateAccessibility(QAccessibleAnnouncementEvent(widget, text))
+
+
 def discard(widget: QWidget) -> None:
     widget.hide()
     widget.deleteLater()
@@ -100,6 +113,23 @@ class Frame(QFrame):
         self.setProperty("kind", kind)
         if layout is not None:
             self.setLayout(layout)
+
+
+class Later(QBoxLayout, Generic[Shown]):
+    """The place of a widget that is made only when it is first shown."""
+
+    def __init__(self, make: Callable[[], Shown]) -> None:
+        super().__init__(QBoxLayout.Direction.TopToBottom)
+        self._make = make
+        self._made: Shown | None = None
+
+    def shown_if(self, wanted: object) -> Shown | None:
+        if wanted and self._made is None:
+            self._made = self._make()
+            self.addWidget(self._made)
+        if self._made is not None:
+            self._made.setVisible(bool(wanted))
+        return self._made if wanted else None
 
 
 class Label(QLabel):
@@ -163,7 +193,8 @@ class Button(QPushButton):
         self, name: str, action: Action | None = None, *, icon: str = "", kind: str = "", icon_only: bool = False
     ) -> None:
         super().__init__()
-        self._icon_only = icon_only
+        self._icon_only, self._icon = icon_only, ""
+        self._label: tuple[str, str] | None = None
         self.setProperty("kind", kind or ("quiet" if icon_only else ""))
         self.setCursor(Qt.CursorShape.PointingHandCursor)
         self.setFocusPolicy(Qt.FocusPolicy.TabFocus)
@@ -174,7 +205,9 @@ class Button(QPushButton):
             self.clicked.connect(lambda: action())
 
     def relabel(self, name: str, icon: str = "") -> None:
-        self._icon = icon
+        if (name, icon) == self._label:
+            return
+        self._label, self._icon = (name, icon), icon
         self.setAccessibleName(name)
         if self._icon_only:
             self.setToolTip(plain_tooltip(name))
@@ -265,6 +298,8 @@ class Banner(Frame):
     def say(self, text: str, *, warning: bool = False, offer: tuple[str, Action] | None = None) -> None:
         set_look(self, "kind", "warning" if warning else "info")
         self._icon.set_icon(*(("warning", "danger") if warning else ("info", "frost")))
+        if text and text != self.label.text():
+            announce(self, text)
         self.label.setText(text)
         name, self._action = offer or ("", None)
         self.button.relabel(name)

@@ -6,23 +6,30 @@ from collections.abc import Collection, Sequence
 from functools import partial
 from pathlib import Path
 
-from PySide6.QtCore import QSize, Qt
+from PySide6.QtCore import QSize, Qt, QTimer
 from PySide6.QtGui import QCloseEvent, QGuiApplication, QIcon, QKeySequence, QShortcut
 from PySide6.QtWidgets import QApplication, QMainWindow, QMessageBox, QStackedWidget
 
 from frostfire_app.state import worker
 from frostfire_app.state.home import home
+from frostfire_app.state.logs import keep_window_log
+from frostfire_app.state.runner import explain
+from frostfire_app.state.sharing import LOOK_SECONDS
 from frostfire_app.state.workspace import Workspace
-from frostfire_app.ui import theme
-from frostfire_app.ui.background import Background, explain
+from frostfire_app.ui import theme, wording
+from frostfire_app.ui.background import Background
 from frostfire_app.ui.chat.page import ChatPage
 from frostfire_app.ui.dashboard.page import DashboardPage
 from frostfire_app.ui.models.page import ModelsPage
-from frostfire_app.ui.rail import Rail
+from frostfire_app.ui.only_window import OnlyWindow
+from frostfire_app.ui.rail import Rail, RailButton
 from frostfire_app.ui.settings.page import SettingsPage
+from frostfire_app.ui.tray import Tray
 from frostfire_app.ui.widgets import Banner, Frame, column, row
 from frostfire_engine.errors import UserError
 from frostfire_engine.protocol import Options
+
+SWITCH_SECONDS = 0.0005  # how long a busy background thread may keep the window waiting, each time
 
 
 class MainWindow(QMainWindow):
@@ -40,7 +47,10 @@ class MainWindow(QMainWindow):
         self.setWindowIcon(QIcon(str(theme.RESOURCES / "icons" / "logo.svg")))
 
         pages = QStackedWidget()
-        self._rail = Rail(pages)
+        self._free = RailButton(wording.FREE_GPU, "eject")
+        self._free.setToolTip("Hands back all VRAM and RAM. Your next message loads the model again. (Ctrl+G)")
+        self._free.clicked.connect(workspace.free_the_gpu)
+        self._rail = Rail(pages, self._free)
         self._chat = ChatPage(workspace, partial(self._rail.show_page, "Models"))
         self._rail.add_page("Chat", self._chat)
         self._rail.add_page("Models", ModelsPage(workspace, partial(self._rail.show_page, "Chat")))
@@ -54,6 +64,12 @@ class MainWindow(QMainWindow):
         self.resize(QSize(1280, 800).boundedTo(self.screen().availableSize() - QSize(0, 40)))
         QShortcut(QKeySequence.StandardKey.New, self, self._new_chat)
         QShortcut(QKeySequence("Ctrl+Q"), self, self.close)
+        QShortcut(QKeySequence("Ctrl+G"), self, workspace.free_the_gpu)
+        self._tray = Tray(self, workspace, self.come_forward)
+        self._tray.show()
+        self._looking = QTimer(self, interval=1000 * LOOK_SECONDS)
+        self._looking.timeout.connect(workspace.sharing.look)
+        self._looking.start()
 
         background.failed.connect(self.warn)
         workspace.session.reported.add(self._on_reported)
@@ -66,10 +82,17 @@ class MainWindow(QMainWindow):
     def warn(self, text: str) -> None:
         self._banner.say(text, warning=True)
 
+    def come_forward(self) -> None:
+        self.setWindowState(self.windowState() & ~Qt.WindowState.WindowMinimized)
+        self.raise_()
+        self.activateWindow()
+
     def closeEvent(self, event: QCloseEvent) -> None:
         if not self._closed:
             self._closed = True
             self.hide()  # the worker may take a moment to go
+            self._tray.hide()
+            self._looking.stop()
             self._background.close()
             self.workspace.close()
 
@@ -105,6 +128,13 @@ def main(options: Options, named: Collection[str] = ()) -> int:
     """`named` lists the options that the command line set."""
     application = QApplication(sys.argv[:1])
     application.setApplicationName("Frostfire")
+    application.setDesktopFileName("frostfire")
+    only = OnlyWindow(home())
+    if not only.claim():
+        print("Frostfire is open already: to start it with other options, close it first.", file=sys.stderr)
+        return 0
+    application.aboutToQuit.connect(only.release)
+    keep_window_log(home())
     try:
         window = MainWindow(home(), options, named=named)
     except UserError as error:
@@ -114,5 +144,7 @@ def main(options: Options, named: Collection[str] = ()) -> int:
         raise
     sys.excepthook = lambda _kind, error, _trace: window.warn(explain(error))  # Qt reports a slot's error here
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's own handler cannot run while Qt waits
+    only.summoned.connect(window.come_forward)
+    sys.setswitchinterval(SWITCH_SECONDS)
     window.show()
     return application.exec()

@@ -20,6 +20,8 @@ DRIFT_HELP = (
     "measured on this PC. 0 is identical. A file that came quantised has a drift of its own on top of that. "
     "Where it is estimated, Calibrate on the Models page measures it."
 )
+CONTEXT_HELP = "How much of a chat the model keeps in mind. More takes more memory."
+FREE_GPU = "Free my GPU"
 NO_GPU = "No NVIDIA graphics card was found, so the processor does all the work."
 
 

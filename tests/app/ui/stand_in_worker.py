@@ -15,6 +15,8 @@ from frostfire_engine.protocol import Mode, NeuronCounts
 
 DRIFT: dict[Mode, float] = {"exact": 0.0017, "balanced": 0.016, "fast": 0.055}
 PIECE = 7  # characters a token
+LAYOUT = protocol.Layout((0.5, 1.0), (0, 0.6, 0.8, 0.9, 1), 2**30, 2**29, 2**28, 0.2, 20.0, 12.5, 25.0)
+FIRING = ("K" * 64 + "ap" * 32, "K" * 128)
 
 
 class StandIn:
@@ -46,7 +48,7 @@ class StandIn:
             case protocol.ModelRequest():
                 self._prepare(request)
             case protocol.Generate():
-                self._generate(request.request_id, request.turns[-1].content)
+                self._generate(request.request_id, request.raw or request.turns[-1].content)
             case _:
                 send(protocol.Done(request.request_id))
 
@@ -77,6 +79,8 @@ class StandIn:
             card = "Big card" if self._on_gpu else None
             facts = protocol.Loaded(number, "frostfire", mode, DRIFT[mode], 4096, card, emulated, hot, 4000 - hot, 1, 1)
             calibrated = prepared.is_calibrated(prepared.store_folder(Path(request.model.prepared), mode))
+            facts = replace(facts, layout=LAYOUT, longest_context=32768, can_think="owl" in request.model.name)
+            facts = replace(facts, context=request.options.context or 4096, vram_bytes=2**31 * self._on_gpu)
             send(replace(facts, calibrated=calibrated, kl_estimated=not self._checked))
 
     def _end_behind(self, kind: type[protocol.Outcome], *fields: object) -> None:
@@ -92,6 +96,14 @@ class StandIn:
             return send(protocol.Failed(number, "The graphics card failed: go on with the CPU.", gpu_fault=True))
         if word == "!refuse":
             return send(protocol.Failed(number, "This message has 9,000 tokens but 4,096 fit: shorten it."))
+        if word == "!overflow":
+            return send(
+                protocol.Failed(number, "It takes 9,000 tokens of 4,096.", bad_request="context_length_exceeded")
+            )
+        if word == "!call":
+            for place in rest.split():
+                send(protocol.Called(number, protocol.ToolCall("weather", f'{{"place": "{place}"}}')))
+            rest = ""
         if word == "!calibrated":
             self._end_behind(protocol.Done)
         if word == "!spoil":
@@ -105,7 +117,7 @@ class StandIn:
         for start in range(0, len(reply), PIECE):
             send(protocol.TextDelta(number, reply[start : start + PIECE]))
         load = NeuronCounts(3000 * self._on_gpu, 1000)
-        send(protocol.Telemetry(number, 0.25, 5, load, 2**30, 2**31 * self._on_gpu))
+        send(protocol.Telemetry(number, 0.25, 5, load, 2**30, 2**31 * self._on_gpu, FIRING))
         if word == "!die":
             os._exit(3)
         if word in ("!hold", "!calibrated"):

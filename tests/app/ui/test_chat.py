@@ -7,12 +7,12 @@ from PySide6.QtGui import QGuiApplication, QInputMethodEvent
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import (
     QAbstractButton,
+    QAbstractScrollArea,
     QApplication,
+    QComboBox,
     QDoubleSpinBox,
     QLineEdit,
-    QListWidget,
     QPlainTextEdit,
-    QScrollArea,
     QTextBrowser,
 )
 from pytestqt.qtbot import QtBot
@@ -20,18 +20,7 @@ from pytestqt.qtbot import QtBot
 from frostfire_app.state.chats import ChatStore
 from frostfire_engine.errors import UserError
 from frostfire_engine.protocol import Cancel, Generate, Load, Turn
-from tests.app.ui.user import User, add_model
-
-
-def titles(user: User) -> list[str]:
-    chats = user.find(QListWidget, "Saved chats")
-    return [chats.item(index).text() for index in range(chats.count())]
-
-
-def open_chat(user: User, title: str) -> None:
-    chats = user.find(QListWidget, "Saved chats")
-    place = chats.visualItemRect(chats.item(titles(user).index(title))).center()
-    QTest.mouseClick(chats.viewport(), Qt.MouseButton.LeftButton, pos=place)
+from tests.app.ui.user import User, add_model, open_chat, titles
 
 
 def test_a_reply_shows_its_speed_and_the_header_its_mode_and_drift(user: User) -> None:
@@ -183,7 +172,7 @@ def test_the_system_prompt_and_sampling_reach_the_engine(user: User) -> None:
 def test_a_chat_is_renamed_deleted_and_brought_back(user: User) -> None:
     user.ask("keep me")
     user.click("Rename chat")
-    editor = user.all(QLineEdit)[0]
+    editor = user.all(QLineEdit)[-1]
     editor.setText("<b>it's</b> mine")
     QTest.keyClick(editor, Qt.Key.Key_Return)
     user.wait_until(lambda: titles(user) == ["<b>it's</b> mine"])
@@ -218,7 +207,9 @@ def test_a_message_that_cannot_be_saved_stays_in_the_box(
     assert user.find(QPlainTextEdit, "Message").toPlainText() == "precious"
 
 
-def test_a_long_chat_opens_at_its_end_and_grows_upwards(start: Callable[..., User], home: Path) -> None:
+def test_a_long_chat_opens_at_its_end_and_scrolls_steadily_with_few_widgets(
+    start: Callable[..., User], home: Path
+) -> None:
     add_model(home, "acme/parrot")
     store = ChatStore(home / "chats.sqlite")
     chat, parent = store.create("long"), None
@@ -227,11 +218,103 @@ def test_a_long_chat_opens_at_its_end_and_grows_upwards(start: Callable[..., Use
     store.close()
     user = start()
     open_chat(user, "long")
-    bar = user.find(QScrollArea, "Conversation").verticalScrollBar()
-    user.wait_until(lambda: bar.value() == bar.maximum() > 0)
-    shown, from_end = user.replies(), bar.maximum()
-    assert shown[-1] == "message 1999" and len(shown) < 20
-    bar.setValue(0)
-    user.wait_until(lambda: bar.maximum() > from_end)
-    assert len(user.replies()) == 2 * len(shown)
-    assert bar.maximum() - bar.value() == from_end
+    bar = user.find(QAbstractScrollArea, "Conversation").verticalScrollBar()
+    user.wait_until(lambda: bar.value() == bar.maximum() > 0 and "message 1999" in user.replies())
+    for place, seen in ((0, "message 1"), (bar.maximum() // 2, "message 1001")):
+        bar.setValue(place)
+        user.wait_until(lambda: seen in user.replies())  # noqa: B023
+        assert len(user.replies()) < 20 and "message 1999" not in user.replies()
+
+    question = user.all(QTextBrowser, "Your message")[3]
+    top = question.mapTo(user.window, question.pos()).y()
+    for _ in range(10):
+        bar.setValue(bar.value() - 60)
+        user.wait_until(lambda: True)
+    assert question.mapTo(user.window, question.pos()).y() == top + 600
+
+
+def test_a_stopped_reply_is_continued_in_place(user):
+    user.send("!hold half")
+    user.wait_for("\nhalf")
+    user.click("Stop")
+    user.click("Continue")
+    user.wait_for_idle()
+    request = user.requests(Generate)[-1]
+    assert request.continues and request.turns == (Turn("user", "!hold half"), Turn("assistant", "half"))
+    assert user.replies() == ["halfhalf"] and not user.all(QAbstractButton, "Continue")
+
+
+def test_a_branch_goes_on_in_a_chat_of_its_own(user):
+    user.ask("one")
+    user.ask("two")
+    user.wait_until(lambda: len(user.replies()) == 2)
+    user.all(QAbstractButton, "Branch into a new chat")[0].click()
+    user.ask("three")
+    assert (titles(user), user.replies()) == (["Branch of one", "one"], ["one", "three"])
+    open_chat(user, "one")
+    assert user.replies() == ["one", "two"]
+
+
+def test_the_context_and_thinking_are_remembered_for_each_model(start, home):
+    for name in ("acme/owl", "acme/parrot"):
+        add_model(home, name)
+    user = start()
+    user.choose("Context", "8,192")
+    user.choose("Thinking", "Answer at once")
+    assert user.find(QComboBox, "Context").findText("65,536 tokens") < 0
+    user.ask("hi")
+    assert "14 of 8,192 tokens" in user.sees()
+    user.choose("Model", "parrot")
+    user.ask("hi")
+    assert not user.all(QComboBox, "Thinking")
+    user.window.close()
+    user = start()
+    user.choose("Model", "owl")
+    user.ask("hi")
+    assert [load.options.context for load in user.requests(Load)] == [8192, None, 8192]
+    assert [request.thinking for request in user.requests(Generate)] == [False, None, False]
+
+
+def test_sampling_starts_from_the_models_own_and_presets_bring_back_a_prompt(start, home):
+    (add_model(home, "acme/parrot") / "generation_config.json").write_text('{"temperature": 0.6, "top_k": 20}')
+    user = start()
+
+    def sampled():
+        user.ask("hi")
+        request = user.requests(Generate)[-1]
+        return request.turns[0].content, request.sampling.temperature, request.sampling.top_k
+
+    user.click("Chat settings")
+    user.wait_until(lambda: user.find(QDoubleSpinBox, "Top-k").value() == 20)
+    assert sampled() == ("hi", 0.6, 20)
+    user.choose("Preset", "Precise")
+    user.find(QPlainTextEdit, "System prompt").setPlainText("Talk like a pirate.")
+    user.enter("New preset's name", "Pirate")
+    user.click("New chat")
+    user.choose("Preset", "The model's defaults")
+    assert sampled() == ("hi", 0.6, 20)
+    user.choose("Preset", "Pirate")
+    assert sampled() == ("Talk like a pirate.", 0.2, 20)
+    user.click("Delete preset")
+    assert user.workspace.preferences.saved.presets == {}
+
+
+def test_tab_goes_through_the_messages_in_order_and_on_to_the_box(user):
+    user.ask("one")
+    user.ask("two")
+    user.wait_until(lambda: user.window.isActiveWindow() and len(user.replies()) == 2)
+    user.find(QAbstractScrollArea, "Conversation").setFocus()
+    stops = []
+    while stops[-1:] != ["Message"] and len(stops) < 30:
+        QTest.keyClick(user.window.focusWidget(), Qt.Key.Key_Tab)
+        stops.append(user.window.focusWidget().accessibleName())
+    turn = [
+        "Your message",
+        "Copy message",
+        "Edit message",
+        "Reply",
+        "Copy reply",
+        "Regenerate",
+        "Branch into a new chat",
+    ]
+    assert stops == [*turn, *turn, "Message"]

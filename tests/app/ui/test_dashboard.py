@@ -3,11 +3,15 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from PySide6.QtCore import QTimer
+from PySide6.QtCore import Qt, QTimer
+from PySide6.QtTest import QTest
+from PySide6.QtWidgets import QSlider
 
+from frostfire_app.ui.dashboard.neuron_map import NeuronMap
 from frostfire_app.ui.dashboard.page import DashboardPage
 from frostfire_engine import hardware
-from frostfire_engine.protocol import Load, Options
+from frostfire_engine.protocol import Calibrate, Load, Options
+from tests.app.ui.stand_in_worker import FIRING
 from tests.app.ui.user import BIG_CARD, PC, SMALL_CARD, User, add_model
 
 
@@ -61,9 +65,47 @@ def test_with_no_card_and_no_model_it_says_so(start: Callable[..., User]) -> Non
 
 
 def test_it_polls_only_while_it_shows(user: User) -> None:
-    [timer] = user.window.findChildren(DashboardPage)[0].findChildren(QTimer)
+    [timer] = user.window.findChildren(DashboardPage)[0].findChildren(
+        QTimer, options=Qt.FindChildOption.FindDirectChildrenOnly
+    )
     assert not timer.isActive()
     user.click("Dashboard")
     assert timer.isActive()
     user.click("Chat")
     assert not timer.isActive()
+
+
+def test_the_map_lights_up_while_a_reply_is_written_and_then_shows_the_placement(user):
+    user.send("!hold on")
+    user.click("Dashboard")
+    neurons = user.find(NeuronMap, "Neurons by layer")
+    user.wait_until(lambda: neurons.rows == FIRING)
+    lit = neurons.grab().toImage()
+    hot, dark, bright = (lit.pixelColor(round(lit.width() * cell / 128), 5) for cell in (10, 64.5, 65.5))
+    assert hot.red() > hot.blue() and bright.blue() > bright.red() and dark != bright
+    user.workspace.session.stop()
+    assert neurons.rows == ("A" * 64 + "a" * 64, "A" * 128)
+
+
+def test_vram_is_shown_by_purpose_with_what_limits_the_speed_and_the_report(user, monkeypatch):
+    monkeypatch.setattr(hardware, "read_gpu", lambda _: hardware.GpuReading(5 * 2**30, 24 * 2**30))
+    user.ask("hi")
+    user.click("Dashboard")
+    user.wait_for("5.0 GiB of 24.0 GiB")
+    sizes = [user.sees(name).split("\n")[1] for name in ("Hot neurons", "Attention", "KV cache", "Other programs")]
+    assert sizes == ["1.0 GiB", "512 MiB", "256 MiB", "3.0 GiB"]
+    assert "1 GiB more VRAM should add 25%" in user.sees("What limits the speed")
+    assert "60%" in user.sees("Firing skew") and "1.60×" in user.sees("Against whole layers")
+    assert "Exact: drift 0.0017\nBalanced: not calibrated" in user.sees("Measured quality")
+
+
+def test_the_slider_places_the_neurons_again_without_calibrating(user):
+    user.ask("hi")
+    user.click("Dashboard")
+    slider = user.find(QSlider, "VRAM for Frostfire")
+    slider.setValue(31)
+    QTest.keyClick(slider, Qt.Key.Key_Left)
+    user.wait_until(lambda: user.workspace.session.loaded and user.workspace.options.vram_gib == 3)
+    assert [load.options.vram_gib for load in user.requests(Load)] == [None, 3] and not user.requests(Calibrate)
+    QTest.keyClick(slider, Qt.Key.Key_End)
+    user.wait_until(lambda: user.workspace.preferences.saved.vram_gib is None)

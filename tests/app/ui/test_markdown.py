@@ -11,9 +11,11 @@ from pytestqt.qtbot import QtBot
 from frostfire_app.ui.chat import markdown
 from frostfire_app.ui.chat.markdown import Code, MarkdownStream, Prose
 from frostfire_app.ui.chat.markdown_view import MarkdownView
+from frostfire_app.ui.chat.tex_rules import MARKED
 from frostfire_app.ui.chat.text_view import TextView
 
 PIECES = ["\n", "\n\n", "\r\n", "word", "1. ", "2", ".", "- ", "> ", "```", "    ", "|a|b|", "|-|-|", "# ", "---", "**"]
+PIECES += ["$$", "$"]
 
 
 def parts_of(qtbot: QtBot, *stages: str) -> list[QTextBrowser]:
@@ -95,3 +97,38 @@ def test_long_code_streams_into_the_same_text_and_colours(qtbot: QtBot) -> None:
     assert streamed.toPlainText() == text.removeprefix("```python\n").removesuffix("\n")
     keyword, string = (streamed.document().find(word).charFormat().foreground() for word in ("return", "two"))
     assert keyword != string
+
+
+@pytest.mark.parametrize("part", ["- item *{}*\n", "{}. step\n   more\n\n", "| {} | b |\n", "line {}\n"])
+def test_one_huge_list_table_or_paragraph_streams_in_parts(part, monkeypatch):
+    text = "| a | b |\n|---|---|\n" * ("|" in part) + "".join(map(part.format, range(1, 901)))
+    whole, stream, parsed, parse = MarkdownStream().blocks(text), MarkdownStream(), [], markdown._parser.parse
+    monkeypatch.setattr(markdown._parser, "parse", lambda tail: parsed.append(len(tail)) or parse(tail))
+    for end in range(0, len(text), 499):
+        stream.blocks(text[:end])
+    assert stream.blocks(text) == whole and max(parsed) < 4000
+    html = "".join(block.html for block in whole)
+    assert max(map(html.count, ("<li>", "<td>b", "line "))) == 900
+
+
+@pytest.mark.parametrize(
+    ("text", "formulas"),
+    [
+        (r"So $x_1^2 * y_2$ and \(a<b\).", ["x_1^2 * y_2", "a&lt;b"]),
+        ("Then\n$$\na\n- b\n=\nc\n$$\nfollows", ["a\n- b\n=\nc"]),
+        (r"$$\frac12$$ and \[ x^2 \]", [r"\frac12", "x^2"]),
+        ("$5 and $6, $5-$6, $5/$6, US$5 or 6$, `$a$`, $HOME/$USER and \\[1\\]", []),
+    ],
+)
+def test_formulas_are_told_from_prices(text, formulas):
+    [block] = MarkdownStream().blocks(text)
+    assert [source for _, source in MARKED.findall(block.html)] == formulas
+
+
+def test_a_formula_is_drawn_and_one_that_cannot_be_keeps_its_source(qtbot):
+    [part] = parts_of(qtbot, r"Good $\frac{a}{b}$, bad $\frac{$, vast $\hspace{9999em}x$")
+    qtbot.waitUntil(lambda: "\ufffc" in part.toPlainText(), timeout=30_000)
+    assert part.toPlainText() == "Good \ufffc, bad \\frac{, vast \\hspace{9999em}x"
+    address = QUrl(part.document().find("\ufffc").charFormat().toImageFormat().name())
+    picture = part.document().resource(QTextDocument.ResourceType.ImageResource, address)
+    assert any(picture.pixelColor(picture.width() // 2, y).alpha() for y in range(picture.height()))

@@ -25,9 +25,7 @@ def test_first_start_leads_to_a_first_answer_without_jargon(start: Callable[...,
     assert "Big card, 24.0 GiB" in user.sees()
     assert not any(word in user.sees().lower() for word in ("calibrat", "vram", "token", "drift", "neuron"))
     user.click("Get started")
-    user.click("Why is the sky blue?")
-    user.wait_for_idle()
-    assert user.replies() == ["Why is the sky blue?"]
+    user.wait_until(lambda: user.replies() == ["Why is the sky blue?"])
     assert [load.model.name for load in user.requests(Load)] == [STARTER.name]
 
 

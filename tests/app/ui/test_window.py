@@ -3,7 +3,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-import psutil
 import pytest
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QGuiApplication, QStyleHints
@@ -12,14 +11,9 @@ from PySide6.QtWidgets import QAbstractButton, QDoubleSpinBox, QLabel, QLineEdit
 
 from frostfire_app.ui import theme
 from frostfire_engine.protocol import Load, Options
-from tests.app.ui.user import PC, User, add_model
+from tests.app.ui.user import PC, User, add_model, workers_of
 
 PAGES = ("Chat", "Models", "Dashboard", "Settings")
-
-
-def workers_of(user: User) -> list[psutil.Process]:
-    children = [child for child in psutil.Process().children() if child.status() != psutil.STATUS_ZOMBIE]
-    return [child for child in children if str(user.home) in child.cmdline()]
 
 
 def test_a_dead_worker_is_explained_and_replaced(user: User) -> None:
@@ -155,3 +149,24 @@ def test_the_keyboard_alone_asks_stops_and_changes_page(user: User) -> None:
     assert "On this PC" in user.sees()
     QTest.keyClick(user.window.focusWidget(), Qt.Key.Key_N, Qt.KeyboardModifier.ControlModifier)
     assert "What's on your mind?" in user.sees()
+
+
+def test_diagnostics_tell_where_faults_happened_and_nothing_private(user):
+    user.workspace.preferences.change(system_prompt="my secret", mirror="https://secret.example")
+    user.ask("a secret question")
+    fault = '  File "/home/secret/reply.py", line 7, in write\nValueError: hf_secret in a secret question\n'
+    (user.home / "logs" / "worker.log.1").write_text(fault)
+    user.click("Settings")
+    user.click("Copy diagnostics")
+    user.find(QAbstractButton, "Copied")
+    text = QGuiApplication.clipboard().text()
+    assert "Big card" in text and "parrot" in text and "  reply.py:7 write\nValueError" in text
+    assert "secret" not in text and str(user.home) not in text
+
+
+def test_a_full_log_gives_way_to_a_new_one(user):
+    log = user.home / "logs" / "worker.log"
+    log.parent.mkdir()
+    log.write_bytes(bytes(2**20 + 1))
+    user.ask("hi")
+    assert (log.stat().st_size, Path(f"{log}.1").stat().st_size) == (0, 2**20 + 1)

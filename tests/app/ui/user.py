@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
+import psutil
 from PySide6.QtCore import QEventLoop, Qt, QTimer
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import (
@@ -12,6 +13,7 @@ from PySide6.QtWidgets import (
     QComboBox,
     QLabel,
     QLineEdit,
+    QListWidget,
     QPlainTextEdit,
     QPushButton,
     QTextBrowser,
@@ -121,3 +123,19 @@ class User:
         """Those that the stand-in worker has had."""
         messages = map(protocol.decode, (self.home / "requests.jsonl").read_bytes().splitlines())
         return [message for message in messages if type(message) is kind]
+
+
+def titles(user: User) -> list[str]:
+    chats = user.find(QListWidget, "Saved chats")
+    return [chats.item(index).text() for index in range(chats.count())]
+
+
+def open_chat(user: User, title: str) -> None:
+    chats = user.find(QListWidget, "Saved chats")
+    place = chats.visualItemRect(chats.item(titles(user).index(title))).center()
+    QTest.mouseClick(chats.viewport(), Qt.MouseButton.LeftButton, pos=place)
+
+
+def workers_of(user: User) -> list[psutil.Process]:
+    children = [child for child in psutil.Process().children() if child.status() != psutil.STATUS_ZOMBIE]
+    return [child for child in children if str(user.home) in child.cmdline()]

@@ -46,6 +46,7 @@ class _HighlightedText(TextView):
         self._style = ""
         self._settled = 0  # characters whose colours are final
         self._settled_position = 0  # the same place in the document, which counts UTF-16 units
+        self.document().setUndoRedoEnabled(False)
         self.setLineWrapMode(TextView.LineWrapMode.NoWrap)
 
     def set_code(self, code: Code) -> None:

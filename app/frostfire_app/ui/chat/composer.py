@@ -1,9 +1,13 @@
 """Where the user writes."""
 
-from PySide6.QtCore import QEvent, Qt, Signal
+from pathlib import Path
+
+from PySide6.QtCore import QEvent, QMimeData, Qt, Signal
 from PySide6.QtGui import QGuiApplication, QInputMethodEvent, QKeyEvent, QTextCursor
 from PySide6.QtWidgets import QPlainTextEdit
 
+from frostfire_app.state.attachments import image_refusal
+from frostfire_app.ui.chat.attachment_tray import AttachmentTray
 from frostfire_app.ui.widgets import STRETCH, Button, Frame, column, row, set_look
 
 MOST_LINES = 8
@@ -65,23 +69,46 @@ class MessageEdit(QPlainTextEdit):
         self.setFixedHeight(lines * (self.fontMetrics().lineSpacing() + 1) + 10)
 
 
+class _EditWithFiles(MessageEdit):
+    def __init__(self, tray: AttachmentTray) -> None:
+        super().__init__("Message")
+        self._tray = tray
+
+    def canInsertFromMimeData(self, source: QMimeData) -> bool:
+        return source.hasUrls() or source.hasImage() or super().canInsertFromMimeData(source)
+
+    def insertFromMimeData(self, source: QMimeData) -> None:
+        if paths := [Path(url.toLocalFile()) for url in source.urls() if url.isLocalFile()]:
+            self._tray.add(paths)
+        elif source.hasImage() and not source.hasText():
+            self._tray.refuse(str(image_refusal("That")))
+        else:
+            super().insertFromMimeData(source)
+
+
 class Composer(Frame):
     """Signals: `submitted`, `stopped`."""
 
     submitted = Signal()
     stopped = Signal()
 
-    def __init__(self) -> None:
+    def __init__(self, tray: AttachmentTray) -> None:
         super().__init__("composer")
         self._can_send = False
-        self.edit = MessageEdit("Message")
+        self.edit, self._tray = _EditWithFiles(tray), tray
+        attach = Button("Attach files", tray.browse, icon="attach", icon_only=True)
+        tray.changed.connect(self._enable_send)
         self._send = Button("Send", self.submitted.emit, icon="send", kind="round", icon_only=True)
         self._stop = Button("Stop", self.stopped.emit, icon="stop", kind="round", icon_only=True)
-        buttons = column(STRETCH, row(self._stop, self._send))
+        buttons = column(STRETCH, row(attach, self._stop, self._send))
         self.setLayout(row(self.edit, buttons, margins=(14, 8, 8, 8), grow=self.edit))
         self.edit.submitted.connect(self.submitted)
         self.edit.textChanged.connect(self._enable_send)
         self.edit.focus_changed.connect(lambda focused: set_look(self, "focused", focused))
+
+    @property
+    def is_ready(self) -> bool:
+        return self._can_send and not self._tray.is_reading and bool(self.edit.text().strip() or self._tray.files)
 
     def set_state(self, *, can_send: bool, can_stop: bool, hint: str) -> None:
         self._can_send = can_send
@@ -91,4 +118,4 @@ class Composer(Frame):
         self._enable_send()
 
     def _enable_send(self) -> None:
-        self._send.setEnabled(self._can_send and bool(self.edit.text().strip()))
+        self._send.setEnabled(self.is_ready)

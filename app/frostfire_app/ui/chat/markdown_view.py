@@ -1,18 +1,27 @@
 """Markdown on screen, one widget a block, so that streaming redraws only the last."""
 
+import html
+import re
+
+from PySide6.QtCore import QTimer, QUrl
+from PySide6.QtGui import QImage
 from PySide6.QtWidgets import QWidget
 
 from frostfire_app.ui import theme
 from frostfire_app.ui.chat.code_view import MONOSPACE, CodeView
+from frostfire_app.ui.chat.formulas import Formula, typesetter
 from frostfire_app.ui.chat.markdown import Block, Code, MarkdownStream, Prose
+from frostfire_app.ui.chat.tex_rules import MARKED
 from frostfire_app.ui.chat.text_view import TextView
 from frostfire_app.ui.widgets import column, discard
+
+STEP_CHARACTERS = 2000
 
 
 def _style_sheet(colours: theme.Theme, muted: bool) -> str:
     return f"""
         body {{ color: {colours.muted if muted else colours.text}; }}
-        p, li {{ line-height: 135%; }}
+        p, li {{ line-height: 5px; -qt-line-height-type: line-distance; }}
         p, ul, ol, table {{ margin-top: 5px; margin-bottom: 7px; }}
         h1, h2, h3, h4, h5, h6 {{ margin-top: 12px; margin-bottom: 6px; font-weight: 600; }}
         h1 {{ font-size: x-large; }}
@@ -32,15 +41,41 @@ class ProseView(TextView):
         self._muted = muted
         self._prose = Prose("")
         self._colours = theme.current()
+        self._pictures: dict[str, QImage] = {}  # of its formulas, by address
+        self._awaited: list[Formula] = []
+        self._listens = False
         self.document().setIndentWidth(26)
 
     def set_block(self, prose: Prose) -> None:
-        self._prose, self._colours = prose, theme.current()
+        self._prose, self._colours, self._pictures, self._awaited = prose, theme.current(), {}, []
         self.document().setDefaultStyleSheet(_style_sheet(self._colours, self._muted))
-        self.set_rich_text(f"<body>{prose.html}</body>")
+        self.set_rich_text(f"<body>{MARKED.sub(self._as_picture, prose.html)}</body>")
+        if self._awaited and not self._listens:
+            self._listens = True
+            typesetter().finished.connect(self._on_formula_drawn)
 
     def restyle(self) -> None:
         if not self.document().isEmpty() and self._colours is not theme.current():
+            self.set_block(self._prose)
+
+    def loadResource(self, kind: int, name: QUrl | str) -> QImage | bytes:
+        return self._pictures.get(QUrl(name).toString()) or super().loadResource(kind, name)
+
+    def _as_picture(self, marked: re.Match[str]) -> str:
+        """Its source shows until there is one."""
+        colour = self._colours.muted if self._muted else self._colours.text
+        formula = Formula(html.unescape(marked[2]), marked[1] == "display", colour, self.devicePixelRatioF())
+        if (picture := typesetter().picture(formula)) is None:
+            self._awaited.append(formula)
+        if picture is None or picture.isNull():
+            return marked[0]
+        self._pictures[address := f"formula:{picture.cacheKey()}"] = picture
+        size = picture.deviceIndependentSize().toSize()
+        shape = f'width="{size.width()}" height="{size.height()}" style="vertical-align: middle"'
+        return f'<img src="{address}" alt="{marked[2]}" {shape}>'
+
+    def _on_formula_drawn(self) -> None:
+        if self._awaited and all(typesetter().picture(formula) is not None for formula in self._awaited):
             self.set_block(self._prose)
 
 
@@ -48,11 +83,24 @@ class MarkdownView(QWidget):
     def __init__(self, name: str, *, muted: bool = False) -> None:
         super().__init__()
         self._name, self._muted = name, muted
-        self._text = ""
+        self._text = self._goal = ""
+        self._next_step = QTimer(self, singleShot=True, interval=1)
+        self._next_step.timeout.connect(lambda: self.grow_to(self._goal))
         self._stream = MarkdownStream()
         self._shown: list[tuple[Block, ProseView | CodeView]] = []
         self._layout = column(spacing=10)
         self.setLayout(self._layout)
+
+    @property
+    def is_growing(self) -> bool:
+        return self._next_step.isActive()
+
+    def grow_to(self, text: str) -> None:
+        """A long text appears in steps, so that the window never stands still."""
+        self._goal = text
+        self.set_markdown(text[: len(self._text) * text.startswith(self._text) + STEP_CHARACTERS])
+        if self._text != text:
+            self._next_step.start()
 
     def set_markdown(self, text: str) -> None:
         if text == self._text:

@@ -1,14 +1,16 @@
 """One message of a chat: the user's question or the model's reply."""
 
 import math
+from functools import partial
 
 from PySide6.QtCore import QSize, Qt
 from PySide6.QtGui import QKeySequence, QShortcut
-from PySide6.QtWidgets import QSizePolicy
+from PySide6.QtWidgets import QSizePolicy, QWidget
 
 from frostfire_app.state.chats import ChatMessage, Details
 from frostfire_app.state.workspace import Workspace
 from frostfire_app.ui import wording
+from frostfire_app.ui.chat.attachment_tray import Chip
 from frostfire_app.ui.chat.composer import MessageEdit
 from frostfire_app.ui.chat.markdown_view import MarkdownView
 from frostfire_app.ui.chat.text_view import TextView
@@ -20,6 +22,7 @@ from frostfire_app.ui.widgets import (
     Frame,
     Icon,
     Label,
+    Later,
     ProgressLine,
     column,
     discard,
@@ -51,8 +54,9 @@ class _VersionSwitcher(Frame):
 
 
 class MessageView(Frame):
-    def __init__(self, workspace: Workspace, message: ChatMessage) -> None:
+    def __init__(self, workspace: Workspace, message: ChatMessage, parent: QWidget) -> None:
         super().__init__()
+        self.setParent(parent)
         self.message = message
         self._workspace = workspace
         self._actions = Frame(layout=(actions := row(spacing=0)))
@@ -60,6 +64,15 @@ class MessageView(Frame):
         self.versions = workspace.conversation.store.versions(message)
         if len(self.versions) > 1:
             self._add_action(_VersionSwitcher(workspace, message, self.versions))
+
+    @property
+    def is_growing(self) -> bool:
+        return False
+
+    @property
+    def is_in_use(self) -> bool:
+        """It must outlive being scrolled away."""
+        return self.isAncestorOf(self.window().focusWidget() or self.window())
 
     def refresh(self) -> None:
         raise NotImplementedError
@@ -85,16 +98,22 @@ class _QuestionText(TextView):
 
 
 class QuestionView(MessageView):
-    def __init__(self, workspace: Workspace, message: ChatMessage) -> None:
-        super().__init__(workspace, message)
+    def __init__(self, workspace: Workspace, message: ChatMessage, parent: QWidget) -> None:
+        super().__init__(workspace, message, parent)
         self._edit_button = Button("Edit message", self._begin_edit, icon="edit", icon_only=True)
         self._add_action(CopyButton("Copy message", lambda: message.text))
         self._add_action(self._edit_button)
-        bubble = Frame("bubble", row(_QuestionText(message.text), margins=(14, 10, 12, 10)))
-        self._shown = Frame(layout=column(row(STRETCH, bubble), row(STRETCH, self._actions), spacing=2))
+        parts: list[QWidget] = [Chip(file.name) for file in message.details.attachments]
+        if message.text:
+            parts.append(Frame("bubble", row(_QuestionText(message.text), margins=(14, 10, 12, 10))))
+        self._shown = Frame(layout=column(*(row(STRETCH, part) for part in (*parts, self._actions)), spacing=3))
         self._editor: Frame | None = None
         self._layout = column(self._shown)
         self.setLayout(self._layout)
+
+    @property
+    def is_in_use(self) -> bool:
+        return self._editor is not None or super().is_in_use
 
     def refresh(self) -> None:
         self._edit_button.setEnabled(self._workspace.answering_model is not None)
@@ -119,24 +138,33 @@ class QuestionView(MessageView):
             self._editor = None
 
     def _send(self, text: str) -> None:
-        if text.strip() and (model := self._workspace.answering_model):
-            self._workspace.conversation.send(model, text, in_place_of=self.message)
+        files = self.message.details.attachments
+        if (text.strip() or files) and (model := self._workspace.answering_model):
+            self._workspace.conversation.send(model, text, files, in_place_of=self.message)
 
 
 class ReplyView(MessageView):
-    def __init__(self, workspace: Workspace, message: ChatMessage) -> None:
-        super().__init__(workspace, message)
+    def __init__(self, workspace: Workspace, message: ChatMessage, parent: QWidget) -> None:
+        super().__init__(workspace, message, parent)
         self._author = Label(kind="small", wrap=True)
-        self._notices, self._error = Banner(closable=False), Banner(closable=False)
+        # Most replies need none of these three, and making them would slow scrolling.
+        self._notices, self._error = Later(partial(Banner, closable=False)), Later(partial(Banner, closable=False))
+        self._progress = Later(ProgressLine)
         self._fold = Button("Reasoning", self.refresh, icon="right", kind="quiet")
         self._fold.setCheckable(True)
         self._reasoning = MarkdownView("Reasoning", muted=True)
         self._aside = Frame("aside", row(self._reasoning, margins=(14, 0, 0, 0)))
         self._text = MarkdownView("Reply")
-        self._progress = ProgressLine()
         self._regenerate = Button("Regenerate", self._on_regenerate, icon="retry", icon_only=True)
         self._add_action(CopyButton("Copy reply", lambda: message.text))
         self._add_action(self._regenerate)
+        self._add_action(
+            Button(
+                "Branch into a new chat", partial(workspace.conversation.branch, message), icon="branch", icon_only=True
+            )
+        )
+        self._go_on = Button("Continue", self._on_continue, icon="play", kind="quiet")
+        self._add_action(self._go_on)
         self._summary = Label(kind="small", wrap=True)
         self._summary.setMinimumHeight(self._regenerate.sizeHint().height())  # no jump when the buttons appear
         self._footer = Frame(layout=row(self._actions, self._summary, grow=self._summary))
@@ -144,12 +172,18 @@ class ReplyView(MessageView):
         parts = self._notices, row(self._fold, STRETCH), self._aside, self._text, self._progress, self._error
         self.setLayout(column(heading, *parts, self._footer, spacing=6))
 
+    @property
+    def is_growing(self) -> bool:
+        return self._text.is_growing
+
     def refresh(self) -> None:
         message, details = self.message, self.message.details
         writing = message is self._workspace.conversation.reply
         self._author.setText("  ·  ".join(filter(None, [wording.short_name(details.model), details.mode])))
-        self._notices.say("\n".join(details.notices))
-        self._error.say(details.error, warning=True)
+        if notices := self._notices.shown_if(details.notices):
+            notices.say("\n".join(details.notices))
+        if error := self._error.shown_if(details.error):
+            error.say(details.error, warning=True)
 
         unfolded = self._fold.isChecked()
         self._fold.setVisible(bool(message.reasoning.strip()))
@@ -158,19 +192,25 @@ class ReplyView(MessageView):
         )
         self._aside.setVisible(unfolded)
         if unfolded:
-            self._reasoning.set_markdown(message.reasoning)
+            self._reasoning.grow_to(message.reasoning)
         self._text.setVisible(bool(message.text))
-        self._text.set_markdown(message.text)
+        self._text.grow_to(message.text)
 
         job = self._workspace.session.job
         progress = job.progress if writing and job else None
-        self._progress.setVisible(progress is not None)
-        if progress:
-            self._progress.show_progress(progress.stage, progress.done, progress.total)
+        if (line := self._progress.shown_if(progress)) and progress:
+            line.show_progress(progress.stage, progress.done, progress.total)
         self._footer.setVisible(progress is None)
         self._actions.setVisible(not writing)
         self._summary.setText(summary(details, writing=writing))
-        self._regenerate.setEnabled(self._workspace.answering_model is not None)
+        is_last = any(message is last for last in self._workspace.conversation.messages[-1:])
+        self._go_on.setVisible(is_last and bool(message.text) and details.ending != "stop")
+        for button in (self._regenerate, self._go_on):
+            button.setEnabled(self._workspace.answering_model is not None)
+
+    def _on_continue(self) -> None:
+        if model := self._workspace.answering_model:
+            self._workspace.conversation.go_on(model, self.message)
 
     def _on_regenerate(self) -> None:
         if model := self._workspace.answering_model:

@@ -1,42 +1,57 @@
 """The Chat page, put together."""
 
+from collections.abc import Sequence
+
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QKeySequence, QShortcut, QShowEvent
 from PySide6.QtWidgets import QStackedWidget, QWidget
 
+from frostfire_app.state.chats import Attachment, ChatMessage
 from frostfire_app.state.workspace import Workspace
 from frostfire_app.ui import wording
 from frostfire_app.ui.calibration_line import CalibrationLine
+from frostfire_app.ui.chat.attachment_tray import AttachmentTray
 from frostfire_app.ui.chat.composer import Composer
 from frostfire_app.ui.chat.header import Header
 from frostfire_app.ui.chat.sidebar import Sidebar
+from frostfire_app.ui.chat.status_line import StatusLine
 from frostfire_app.ui.chat.transcript import WIDTH, Transcript
 from frostfire_app.ui.chat.tuning import TuningPanel
 from frostfire_app.ui.chat.welcome import FirstQuestions, Welcome
-from frostfire_app.ui.widgets import Action, Frame, ProgressLine, centred, column, row
+from frostfire_app.ui.widgets import Action, Frame, ProgressLine, announce, centred, column, row
 
 
 class ChatPage(Frame):
     def __init__(self, workspace: Workspace, show_models: Action) -> None:
         super().__init__()
         self._workspace, self._conversation = workspace, workspace.conversation
-        self._drafts: dict[int | None, str] = {}  # unsent text, by chat
+        self._drafts: dict[int | None, tuple[str, list[Attachment]]] = {}  # unsent, by chat
+        self._being_written: ChatMessage | None = None
         self._drafting_for: int | None = None
         self._has_greeted = False
 
         header, tuning = Header(workspace), TuningPanel(workspace)
         tuning.hide()
         header.tune.toggled.connect(tuning.setVisible)
-        self._blank, self._welcome = QWidget(), Welcome(workspace, show_models)
+        self._blank, self._welcome = QWidget(), Welcome(workspace, show_models, self._send)
         self._first_questions, self._transcript = FirstQuestions(workspace, self._send), Transcript(workspace)
         self._middle = QStackedWidget()
         for page in (self._blank, self._welcome, self._first_questions, self._transcript):
             self._middle.addWidget(page)
-        self._progress, self._composer = ProgressLine(), Composer()
+        self._tray, self._status = AttachmentTray(workspace.runner), StatusLine(workspace)
+        self._progress, self._composer = ProgressLine(), Composer(self._tray)
         self._composer.submitted.connect(self._on_submitted)
         self._composer.stopped.connect(workspace.session.stop)
         self._calibration = CalibrationLine(workspace)
-        below = column(self._calibration, self._progress, self._composer, spacing=10, margins=(20, 4, 20, 16))
+        below = column(
+            self._calibration,
+            self._progress,
+            self._tray,
+            self._composer,
+            self._status,
+            spacing=6,
+            margins=(20, 0, 20, 8),
+        )
         self._bottom = Frame(layout=below)
         chat = column(self._middle, centred(self._bottom, WIDTH), spacing=0, grow=self._middle)
         body = row(chat, tuning, spacing=0, grow=chat)
@@ -44,6 +59,7 @@ class ChatPage(Frame):
         self._escape = QShortcut(QKeySequence(Qt.Key.Key_Escape), self, workspace.session.stop)
 
         self._conversation.changed.add(self._on_chat_changed)
+        self._conversation.reply_changed.add(self._on_reply_changed)
         workspace.changed.add(self._refresh)
         self._refresh()
 
@@ -56,26 +72,36 @@ class ChatPage(Frame):
             self._composer.edit.setFocus()
 
     def _on_submitted(self) -> None:
-        text = self._composer.edit.text()
-        if text.strip() and self._workspace.answering_model:
-            self._composer.edit.clear()
+        if self._composer.is_ready:
+            draft = self._swap_draft("", [])
             try:
-                self._send(text)
+                self._send(*draft)
             except Exception:
-                self._composer.edit.set_text(text)
+                self._swap_draft(*draft)
                 raise
 
-    def _send(self, text: str) -> None:
+    def _swap_draft(self, text: str, files: list[Attachment]) -> tuple[str, list[Attachment]]:
+        old = self._composer.edit.text(), self._tray.files
+        self._composer.edit.set_text(text)
+        self._tray.set_files(files)
+        return old
+
+    def _on_reply_changed(self) -> None:
+        if self._conversation.reply is None and (reply := self._being_written):
+            announce(self, reply.text or "The reply has ended.")
+            self._being_written = None
+
+    def _send(self, text: str, files: Sequence[Attachment] = ()) -> None:
         if model := self._workspace.answering_model:
-            self._conversation.send(model, text)
+            self._conversation.send(model, text, files)
             self._composer.edit.setFocus()
 
     def _on_chat_changed(self) -> None:
         chat_id = self._conversation.chat.id if self._conversation.chat else None
         if chat_id != self._drafting_for:
-            self._drafts[self._drafting_for] = self._composer.edit.text()
-            self._composer.edit.set_text(self._drafts.pop(chat_id, ""))
+            self._drafts[self._drafting_for] = self._swap_draft(*self._drafts.pop(chat_id, ("", [])))
             self._drafting_for = chat_id
+        self._being_written = self._conversation.reply
         self._refresh()
 
     def _refresh(self) -> None:
@@ -91,6 +117,7 @@ class ChatPage(Frame):
             self._welcome.setFocus()
 
         self._calibration.refresh()
+        self._status.refresh()
         replying_here = bool(messages) and messages[-1] is self._conversation.reply
         self._progress.setVisible(job is not None and not replying_here)
         if job and job.kind != "reply" and job.progress:

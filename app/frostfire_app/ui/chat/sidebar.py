@@ -1,92 +1,143 @@
 """The list of saved chats."""
 
-from PySide6.QtCore import QPoint, QSignalBlocker, Qt
-from PySide6.QtGui import QAction, QKeySequence
-from PySide6.QtWidgets import QListWidget, QListWidgetItem, QMenu
+from functools import partial
 
+from PySide6.QtCore import QEvent, QPoint, QSignalBlocker, Qt
+from PySide6.QtGui import QAction, QIcon, QKeySequence, QShortcut
+from PySide6.QtWidgets import QLineEdit, QListWidget, QListWidgetItem, QMenu
+
+from frostfire_app.state.chat_search import Hit, search
 from frostfire_app.state.workspace import Workspace
+from frostfire_app.ui import theme
+from frostfire_app.ui.chat import exchange
 from frostfire_app.ui.widgets import STRETCH, Action, Button, Frame, Label, column, plain_tooltip, row
-
-CHAT_ID = Qt.ItemDataRole.UserRole
 
 
 class Sidebar(Frame):
     def __init__(self, workspace: Workspace, new_chat: Action) -> None:
+        self._hits: list[Hit] = []
         super().__init__("sidebar")
-        self._conversation, self._new_chat = workspace.conversation, new_chat
+        self._conversation, self._runner, self._new_chat = workspace.conversation, workspace.runner, new_chat
         self._deleted: list[int] = []
+        self._is_searching = False
         self.setFixedWidth(236)
 
+        self._query = QLineEdit(placeholderText="Search chats")
+        self._query.setAccessibleName("Search chats")
+        self._query.textChanged.connect(self._list_chats)
+        QShortcut(QKeySequence.StandardKey.Find, self, self._query.setFocus)
         self._list = QListWidget()
         self._list.setAccessibleName("Saved chats")
         self._list.setUniformItemSizes(True)
         self._list.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-        self._list.setEditTriggers(QListWidget.EditTrigger.DoubleClicked)
+        self._list.setEditTriggers(QListWidget.EditTrigger.NoEditTriggers)
         self._list.setContextMenuPolicy(Qt.ContextMenuPolicy.CustomContextMenu)
         self._list.customContextMenuRequested.connect(self._on_menu_requested)
         self._list.itemSelectionChanged.connect(self._on_selected)
+        self._list.itemDoubleClicked.connect(self._rename)
         self._list.itemChanged.connect(self._on_renamed)
-        self._menu = QMenu(self)
-        for name, key, act in (("Rename", Qt.Key.Key_F2, self._rename), ("Delete", Qt.Key.Key_Delete, self._delete)):
-            action = QAction(name, self._list, shortcut=QKeySequence(key))
-            action.setShortcutContext(Qt.ShortcutContext.WidgetShortcut)
-            action.triggered.connect(act)
-            self._list.addAction(action)
-            self._menu.addAction(action)
 
+        self._menu = QMenu(self)
+        self._actions = (
+            self._add_action("Rename", self._rename, Qt.Key.Key_F2),
+            self._add_action("Delete", self._delete, Qt.Key.Key_Delete),
+            self._add_action("Export as Markdown…", partial(exchange.export, self, workspace, "md")),
+            self._add_action("Export as JSON…", partial(exchange.export, self, workspace, "json")),
+        )
+        self._add_action("Import a chat…", partial(exchange.import_chat, self, workspace))
+        self._pin = Button("Pin chat", self._toggle_pin, icon="pin", icon_only=True)
         self._buttons = (
+            self._pin,
             Button("Rename chat", self._rename, icon="edit", icon_only=True),
             Button("Delete chat", self._delete, icon="trash", icon_only=True),
         )
-        heading = row(Label("Chats", "small"), STRETCH, *self._buttons, spacing=0, margins=(9, 6, 0, 0))
-        self._none = Label("Your chats are kept here, on this PC only.", "small", wrap=True)
+        more = Button("More for chats", icon="more", icon_only=True)
+        more.setMenu(self._menu)
+        heading = row(Label("Chats", "small"), STRETCH, *self._buttons, more, spacing=0, margins=(9, 2, 0, 0))
+        self._none = Label(kind="small", wrap=True)
         self._none.setContentsMargins(9, 0, 9, 0)
         undo = row(Label("Chat deleted"), STRETCH, Button("Undo", self._undo), margins=(12, 6, 6, 6))
         self._undo_bar = Frame("info", undo)
         self._undo_bar.hide()
         new = Button("New chat", new_chat, icon="plus")
-        self.setLayout(column(new, heading, self._none, self._list, self._undo_bar, spacing=4, margins=12))
+        self.setLayout(column(new, self._query, heading, self._none, self._list, self._undo_bar, spacing=6, margins=12))
 
         self._conversation.listed.add(self._list_chats)
         self._conversation.changed.add(self._mark_open_chat)
         self._list_chats()
 
+    def changeEvent(self, event: QEvent) -> None:
+        if event.type() == QEvent.Type.StyleChange and self._hits:
+            self._show(self._hits)
+        super().changeEvent(event)
+
+    def _add_action(self, name: str, act: Action, key: Qt.Key | None = None) -> QAction:
+        action = self._menu.addAction(name)
+        action.triggered.connect(lambda: act())
+        if key:
+            action.setShortcut(QKeySequence(key))
+            action.setShortcutContext(Qt.ShortcutContext.WidgetShortcut)
+            self._list.addAction(action)
+        return action
+
     def _list_chats(self) -> None:
-        chats = self._conversation.store.chats()
+        def on_found(hits: list[Hit]) -> None:
+            self._is_searching = False
+            self._show(hits) if query == self._query.text().strip() else self._list_chats()
+
+        if not (query := self._query.text().strip()):
+            self._show(list(map(Hit, self._conversation.store.chats())))
+        elif not self._is_searching:
+            self._is_searching = True
+            self._runner.run(partial(search, self._conversation.store.file, query), on_found, lambda _: on_found([]))
+
+    def _show(self, hits: list[Hit]) -> None:
+        self._hits, query = hits, self._query.text().strip()
+        pin = QIcon(theme.icon("pin", theme.current().frost, 16, self))
         with QSignalBlocker(self._list):
-            while self._list.count() > len(chats):
+            while self._list.count() > len(hits):
                 self._list.takeItem(self._list.count() - 1)
-            for index, chat in enumerate(chats):
+            self._list.setUniformItemSizes(not query)
+            for index, hit in enumerate(hits):
                 item = self._list.item(index) or QListWidgetItem(self._list)
-                item.setText(chat.title)
-                item.setToolTip(plain_tooltip(chat.title))
-                item.setData(CHAT_ID, chat.id)
+                item.setText("\n".join(filter(None, (hit.chat.title, hit.excerpt))))
+                item.setToolTip(plain_tooltip(item.text()))
+                item.setIcon(pin if hit.chat.pinned else QIcon())
+                item.setData(Qt.ItemDataRole.AccessibleDescriptionRole, "Pinned" * hit.chat.pinned)
                 item.setFlags(item.flags() | Qt.ItemFlag.ItemIsEditable)
-        self._none.setVisible(not chats)
+        self._none.say(
+            "" if hits else "No chat has these words." if query else "Your chats are kept here, on this PC only."
+        )
         self._mark_open_chat()
 
     def _mark_open_chat(self) -> None:
         chat = self._conversation.chat
-        ids = [self._list.item(index).data(CHAT_ID) for index in range(self._list.count())]
+        place = next((index for index, hit in enumerate(self._hits) if chat and hit.chat.id == chat.id), -1)
         with QSignalBlocker(self._list):
-            self._list.setCurrentRow(ids.index(chat.id) if chat and chat.id in ids else -1)
-        for button in self._buttons:
-            button.setEnabled(chat is not None)
+            self._list.setCurrentRow(place)
+        self._pin.relabel("Unpin chat" if place >= 0 and self._hits[place].chat.pinned else "Pin chat", "pin")
+        for control in (*self._buttons, *self._actions):
+            control.setEnabled(place >= 0)
 
     def _on_selected(self) -> None:
         for item in self._list.selectedItems():
-            self._conversation.open(item.data(CHAT_ID))
+            hit = self._hits[self._list.row(item)]
+            self._conversation.open(hit.chat.id, hit.message_id)
 
     def _on_menu_requested(self, position: QPoint) -> None:
-        if self._list.selectedItems():
-            self._menu.popup(self._list.mapToGlobal(position))
+        self._menu.popup(self._list.mapToGlobal(position))
+
+    def _toggle_pin(self) -> None:
+        chat = self._hits[self._list.currentRow()].chat
+        self._conversation.set_pinned(chat.id, not chat.pinned)
 
     def _rename(self) -> None:
+        self._query.clear()
         for item in self._list.selectedItems():
             self._list.editItem(item)
 
     def _on_renamed(self, item: QListWidgetItem) -> None:
-        self._conversation.rename(item.data(CHAT_ID), item.text())
+        self._conversation.rename(self._hits[self._list.row(item)].chat.id, item.text())
 
     def _delete(self) -> None:
         if chat := self._conversation.chat:

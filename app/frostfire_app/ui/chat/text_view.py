@@ -3,7 +3,7 @@
 import math
 
 from PySide6.QtCore import QEvent, Qt, QUrl
-from PySide6.QtGui import QDesktopServices, QTextCursor, QTextOption, QWheelEvent
+from PySide6.QtGui import QDesktopServices, QImage, QTextCursor, QTextOption, QWheelEvent
 from PySide6.QtWidgets import QSizePolicy, QTextBrowser
 
 from frostfire_app.ui.chat.markdown import is_web_address
@@ -26,7 +26,7 @@ class TextView(QTextBrowser):
         self.anchorClicked.connect(self._on_link_clicked)
         self.highlighted.connect(self._on_link_hovered)
 
-    def loadResource(self, kind: int, name: QUrl | str) -> bytes:
+    def loadResource(self, kind: int, name: QUrl | str) -> QImage | bytes:
         return b""  # None would let the document read the file itself
 
     def set_rich_text(self, html: str) -> None:

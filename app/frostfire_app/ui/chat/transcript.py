@@ -1,65 +1,144 @@
-"""The open chat's messages. Only the newest have widgets, and earlier ones get theirs as the user scrolls up."""
+"""The open chat's messages. Only those on or near the screen have widgets; the others have a guessed height."""
 
 import time
+from bisect import bisect_right
+from itertools import accumulate, pairwise
 
-from PySide6.QtCore import Qt, QTimer
+from PySide6.QtCore import QEvent, QPoint, Qt, QTimer
+from PySide6.QtWidgets import QAbstractScrollArea, QWidget
 
 from frostfire_app.state.chats import ChatMessage
 from frostfire_app.state.workspace import Workspace
 from frostfire_app.ui.chat.message_views import MessageView, QuestionView, ReplyView
-from frostfire_app.ui.widgets import STRETCH, Button, ScrollPage, column, discard, row
+from frostfire_app.ui.widgets import discard
 
-WIDTH = 820
-PAGE_MESSAGES = 12
+WIDTH, MARGIN, SPACING = 820, 20, 12
+READY_PIXELS, KEPT_PIXELS = 300, 1500  # beyond the screen's edges: where views are made, and where they stay
+BUILD_SECONDS = 0.008  # in one turn of the event loop
 FRAME_MILLISECONDS = 33
 END_SLACK_PIXELS = 8
 
 
-class Transcript(ScrollPage):
+def _guessed_height(message: ChatMessage) -> int:
+    return 90 + 20 * (len(message.text) // 100 + message.text.count("\n") // 2)
+
+
+class Transcript(QAbstractScrollArea):
     def __init__(self, workspace: Workspace) -> None:
-        self._earlier = Button("Show earlier messages", self._show_earlier, kind="quiet")
-        self._messages = column(spacing=12)
-        super().__init__(column(row(STRETCH, self._earlier, STRETCH), self._messages, STRETCH, margins=20), WIDTH)
-        self.setAccessibleName("Conversation")
-        self.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+        super().__init__()
         self._workspace, self._conversation = workspace, workspace.conversation
-        self._views: list[MessageView] = []
-        self._first = 0  # the index of the first message that has a view
-        self._kept_from_end: int | None = 0  # the distance to hold as the content grows; None holds the top still
+        self._messages: list[ChatMessage] = []
+        self._heights: list[int] = []  # with the spacing below
+        self._tops = [MARGIN]
+        self._views: dict[int, MessageView] = {}  # by place in the chat
+        # A message, and how far below the screen's top it is held while heights change. None holds the chat's end.
+        self._anchor: tuple[int, int] | None = None
+        self._is_arranging = False
+        self._soon = QTimer(self, singleShot=True, interval=1)
+        self._soon.timeout.connect(self._arrange)
         self._redraw = QTimer(self, singleShot=True, interval=FRAME_MILLISECONDS)
         self._redraw.timeout.connect(self._draw_reply)
-        self.verticalScrollBar().rangeChanged.connect(self._on_range_changed)
-        self.verticalScrollBar().valueChanged.connect(self._on_scrolled)
+        self.setAccessibleName("Conversation")
+        self.setProperty("kind", "transcript")
+        self.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+        self.verticalScrollBar().setSingleStep(30)
         self._conversation.changed.add(self._on_path_changed)
         self._conversation.reply_changed.add(self._on_reply_changed)
         workspace.changed.add(self._refresh_all)
 
-    def _view_of(self, message: ChatMessage, index: int) -> MessageView:
-        view = (QuestionView if message.role == "user" else ReplyView)(self._workspace, message)
-        self._messages.insertWidget(index, view)
-        view.refresh()
-        return view
+    def viewportEvent(self, event: QEvent) -> bool:
+        if event.type() in (QEvent.Type.LayoutRequest, QEvent.Type.Resize, QEvent.Type.Show):
+            self._arrange()
+        return super().viewportEvent(event)
+
+    def scrollContentsBy(self, dx: int, dy: int) -> None:
+        if not self._is_arranging:
+            bar, index = self.verticalScrollBar(), self._index_at(self.verticalScrollBar().value())
+            # Going up, hold the first message that starts on the screen: the one above it may still change height.
+            if dy > 0 and bar.value() and self._tops[index + 1] < bar.value() + self.viewport().height():
+                index = min(index + 1, len(self._messages) - 1)
+            at_end = bar.maximum() - bar.value() <= END_SLACK_PIXELS
+            self._anchor = None if at_end else (index, self._tops[index] - bar.value())
+            self._arrange()
+
+    def focusNextPrevChild(self, next: bool) -> bool:
+        """Views are made in any order, and Tab goes through them as they are read."""
+        stops = [it for it in self.viewport().findChildren(QWidget) if it.focusPolicy() & Qt.FocusPolicy.TabFocus]
+        for earlier, later in pairwise(
+            [self, *sorted(stops, key=lambda it: self._place_of(it).transposed().toTuple())]
+        ):
+            QWidget.setTabOrder(earlier, later)
+        moved = super().focusNextPrevChild(next)
+        if (focused := self.window().focusWidget()) in stops:
+            top, bar = self._place_of(focused).y(), self.verticalScrollBar()
+            if not 0 <= top <= self.viewport().height() - 2 * MARGIN:
+                bar.setValue(bar.value() + top - self.viewport().height() // 3)
+        return moved
+
+    def _place_of(self, widget: QWidget) -> QPoint:
+        return widget.mapTo(self.viewport(), QPoint())
+
+    def _index_at(self, y: int) -> int:
+        return max(min(bisect_right(self._tops, y), len(self._messages)) - 1, 0)
 
     def _on_path_changed(self) -> None:
-        messages = self._conversation.messages
-        self._first = max(len(messages) - PAGE_MESSAGES, 0)
-        reusable = {id(view.message): view for view in self._views}
-        wanted = [(message, reusable.pop(id(message), None)) for message in messages[self._first :]]
-        for view in reusable.values():
-            self._messages.removeWidget(view)
-            discard(view)
-        self._views = [view or self._view_of(message, index) for index, (message, view) in enumerate(wanted)]
-        self._earlier.setVisible(self._first > 0)
-        self._kept_from_end = 0
-        self._on_range_changed()
+        old, self._messages, sought = self._messages, self._conversation.messages, self._conversation.sought
+        same = {index for index, (was, now) in enumerate(zip(old, self._messages, strict=False)) if was is now}
+        for index in self._views.keys() - same:
+            discard(self._views.pop(index))
+        self._heights = [
+            self._heights[at] if at in same else _guessed_height(it) for at, it in enumerate(self._messages)
+        ]
+        self._anchor = next(((at, MARGIN) for at, it in enumerate(self._messages) if it.id == sought), None)
+        self._refresh_all()
+        self._arrange()
 
-    def _show_earlier(self) -> None:
-        bar, end = self.verticalScrollBar(), self._first
-        self._first = max(end - PAGE_MESSAGES, 0)
-        self._kept_from_end = bar.maximum() - bar.value()
-        earlier = self._conversation.messages[self._first : end]
-        self._views[:0] = [self._view_of(message, index) for index, message in enumerate(earlier)]
-        self._earlier.setVisible(self._first > 0)
+    def _arrange(self) -> None:
+        if self._is_arranging or not self._messages:
+            return
+        self._is_arranging, deadline = True, time.perf_counter() + BUILD_SECONDS
+        try:
+            while (missing := self._place_views()) is not None:
+                if time.perf_counter() > deadline:
+                    return self._soon.start()
+                message = self._messages[missing]
+                view = (QuestionView if message.role == "user" else ReplyView)(
+                    self._workspace, message, self.viewport()
+                )
+                self._views[missing] = view
+                view.resize(self._column_width(), self._heights[missing])
+                view.refresh()
+                view.show()
+        finally:
+            self._is_arranging = False
+
+    def _column_width(self) -> int:
+        return min(self.width(), WIDTH) - 2 * MARGIN
+
+    def _place_views(self) -> int | None:
+        """Returns the message that most needs a view."""
+        width, height, bar = self._column_width(), self.viewport().height(), self.verticalScrollBar()
+        for index, view in self._views.items():
+            wanted = SPACING + (view.heightForWidth(width) if view.hasHeightForWidth() else view.sizeHint().height())
+            self._heights[index] = max(wanted, self._heights[index] * view.is_growing)
+        self._tops = list(accumulate(self._heights, initial=MARGIN))
+        bar.setRange(0, max(self._tops[-1] + MARGIN - SPACING - height, 0))
+        bar.setPageStep(height)
+        bar.setValue(self._tops[self._anchor[0]] - self._anchor[1] if self._anchor else bar.maximum())
+        top = bar.value()
+        kept, ready = (
+            range(self._index_at(top - reach), self._index_at(top + height + reach) + 1)
+            for reach in (KEPT_PIXELS, READY_PIXELS)
+        )
+        for index, view in list(self._views.items()):
+            if index in kept or view.is_in_use:
+                view.setGeometry(
+                    (self.width() - width) // 2, self._tops[index] - top, width, self._heights[index] - SPACING
+                )
+            else:
+                discard(self._views.pop(index))
+        held = self._anchor[0] if self._anchor else len(self._messages)
+        return min((index for index in ready if index not in self._views), key=lambda it: abs(it - held), default=None)
 
     def _on_reply_changed(self) -> None:
         if self._conversation.reply is None:
@@ -68,27 +147,12 @@ class Transcript(ScrollPage):
             self._redraw.start()
 
     def _draw_reply(self) -> None:
-        """One huge table or list is redrawn whole, so the dearer a redraw is, the rarer it gets."""
+        """The dearer a redraw is, the rarer it gets."""
         began = time.perf_counter()
-        if self._kept_from_end:
-            self._kept_from_end = None  # the user is reading further up
-        for view in self._views[-1:]:
+        if view := self._views.get(len(self._messages) - 1):
             view.refresh()
-        self._redraw.setInterval(max(FRAME_MILLISECONDS, int((time.perf_counter() - began) * 5000)))
+        self._redraw.setInterval(max(FRAME_MILLISECONDS, int((time.perf_counter() - began) * 10_000)))
 
     def _refresh_all(self) -> None:
-        for view in self._views:
+        for view in self._views.values():
             view.refresh()
-
-    def _on_range_changed(self) -> None:
-        if (kept := self._kept_from_end) is not None:
-            bar = self.verticalScrollBar()
-            bar.setValue(bar.maximum() - kept)
-            self._kept_from_end = kept
-
-    def _on_scrolled(self, value: int) -> None:
-        from_end = self.verticalScrollBar().maximum() - value
-        if from_end != self._kept_from_end:
-            self._kept_from_end = 0 if from_end <= END_SLACK_PIXELS else None
-            if value == 0 and from_end and self._first:
-                self._show_earlier()

@@ -4,12 +4,12 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from PySide6.QtWidgets import QPlainTextEdit
+from PySide6.QtWidgets import QLineEdit, QPlainTextEdit
 
+from frostfire_app.state.tuning import BUILT_IN, Preset
 from frostfire_app.state.workspace import Workspace
-from frostfire_app.ui.fields import Number
+from frostfire_app.ui.fields import Choice, Number
 from frostfire_app.ui.widgets import STRETCH, Button, Frame, Label, ScrollPage, column, plain_tooltip, row
-from frostfire_engine.protocol import Sampling
 
 # Sampling's field, its name, (lowest, highest, step), the word for None, and what it does
 CONTROLS = (
@@ -26,35 +26,73 @@ CONTROLS = (
 class TuningPanel(Frame):
     def __init__(self, workspace: Workspace) -> None:
         super().__init__("panel")
-        self._conversation, self._preferences = workspace.conversation, workspace.preferences
+        self._workspace, self._conversation, self._preferences = (
+            workspace,
+            workspace.conversation,
+            workspace.preferences,
+        )
         self.setFixedWidth(284)
         self._prompt = QPlainTextEdit(placeholderText="How the model should behave, such as: Answer briefly.")
         self._prompt.setAccessibleName("System prompt")
         self._prompt.setTabChangesFocus(True)
-        self._prompt.setFixedHeight(120)
+        self._prompt.setFixedHeight(84)
         self._prompt.textChanged.connect(self._on_prompt_edited)
         self._keep = Button("Use for new chats too", self._keep_prompt)
-        reset = Button("Reset", lambda: self._preferences.change(sampling=Sampling()), kind="quiet")
-        sampling = row(Label("Sampling", "heading"), STRETCH, reset, margins=(0, 10, 0, 0))
-        layout = column(Label("System prompt", "heading"), self._prompt, self._keep, sampling, margins=16)
+        self._preset = Choice("Preset", self._use_preset)
+        self._preset.setPlaceholderText("Your own settings")
+        self._preset.setMinimumWidth(100)
+        self._forget = Button("Delete preset", self._forget_preset, icon="trash", icon_only=True)
+        self._name = QLineEdit(placeholderText="Save as a preset named…", maxLength=40)
+        self._name.setAccessibleName("New preset's name")
+        self._name.returnPressed.connect(self._save_preset)
+        presets = row(self._preset, self._forget, spacing=4, grow=self._preset)
+        prompt = Label("System prompt", "heading"), self._prompt, self._keep
+        layout = column(Label("Preset", "heading"), presets, *prompt, Label("Sampling", "heading"), margins=16)
         self._numbers: dict[str, Number] = {}
         for field, name, span, unset, meaning in CONTROLS:
             number = self._numbers[field] = Number(name, span, partial(self._set_sampling, field), unset)
             number.setFixedWidth(120)
             number.setToolTip(plain_tooltip(meaning))
             layout.addLayout(row(Label(name, "muted"), STRETCH, number, spacing=0))
+        layout.addLayout(
+            row(self._name, Button("Save preset", self._save_preset, icon="plus", icon_only=True), spacing=4)
+        )
         layout.addStretch(1)
         self.setLayout(row(ScrollPage(layout)))
         self._conversation.changed.add(self._refresh)
-        self._preferences.changed.add(self._refresh)
+        workspace.changed.add(self._refresh)
         self._refresh()
 
     def _refresh(self) -> None:
         if self._prompt.toPlainText() != self._conversation.system_prompt:
             self._prompt.setPlainText(self._conversation.system_prompt)
         self._keep.setEnabled(self._conversation.system_prompt != self._preferences.saved.system_prompt)
+        saved, prompts = self._preferences.saved, (None, self._conversation.system_prompt)
         for field, number in self._numbers.items():
-            number.show_value(getattr(self._preferences.saved.sampling, field))
+            number.show_value(getattr(saved.sampling.over(self._workspace.model_sampling), field))
+        presets = BUILT_IN | saved.presets
+        fitting = (
+            name
+            for name, it in reversed(presets.items())
+            if it.tuning == saved.sampling and it.system_prompt in prompts
+        )
+        self._preset.offer([(name, name) for name in presets], current := next(fitting, None))
+        self._forget.setVisible(current in saved.presets)
+
+    def _use_preset(self, name: str) -> None:
+        preset = (BUILT_IN | self._preferences.saved.presets)[name]
+        if preset.system_prompt is not None:
+            self._conversation.set_system_prompt(preset.system_prompt)
+        self._preferences.change(sampling=preset.tuning)
+
+    def _save_preset(self) -> None:
+        if name := self._name.text().strip():
+            self._name.clear()
+            preset = Preset(self._preferences.saved.sampling, self._conversation.system_prompt)
+            self._preferences.set_entry("presets", name, preset)
+
+    def _forget_preset(self) -> None:
+        self._preferences.set_entry("presets", self._preset.value(), None)
 
     def _on_prompt_edited(self) -> None:
         self._conversation.set_system_prompt(self._prompt.toPlainText())

@@ -22,6 +22,7 @@ from frostfire_app.ui.widgets import (
     column,
     row,
 )
+from frostfire_engine.protocol import ModelFiles
 
 FIRST_QUESTIONS = (
     "Why is the sky blue?",
@@ -47,7 +48,7 @@ class _Part(Frame):
 
 
 class Welcome(ScrollPage):
-    def __init__(self, workspace: Workspace, show_models: Action) -> None:
+    def __init__(self, workspace: Workspace, show_models: Action, ask: Callable[[str], object]) -> None:
         self._gpu = _Part("flame", "fire", "Graphics card")
         self._cpu = _Part("frost", "frost", "Processor")
         self._ram = _Part("memory", "frost", "Memory")
@@ -67,7 +68,7 @@ class Welcome(ScrollPage):
         layout.setContentsMargins(24, 16, 24, 16)
         super().__init__(layout, 760)
         self.setFocusProxy(self._start)
-        self._workspace, self._suggestion = workspace, STARTER
+        self._workspace, self._suggestion, self._ask = workspace, STARTER, ask
         workspace.changed.add(self._refresh)
         self._refresh()
 
@@ -91,7 +92,12 @@ class Welcome(ScrollPage):
             self._progress.show_progress(wording.download_stage(download), download.done_bytes, download.total_bytes)
 
     def _on_start(self) -> None:
-        self._workspace.shelf.queue.add(self._suggestion.name, self._workspace.use)
+        self._workspace.shelf.queue.add(self._suggestion.name, self._on_downloaded)
+
+    def _on_downloaded(self, model: ModelFiles) -> None:
+        self._workspace.use(model)
+        if not self._workspace.conversation.messages:
+            self._ask(FIRST_QUESTIONS[0])
 
 
 class FirstQuestions(ScrollPage):

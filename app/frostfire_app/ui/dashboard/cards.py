@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
-from frostfire_app.state.activity import Reading, Sample
-from frostfire_app.state.sizes import format_size
+from PySide6.QtWidgets import QSizePolicy, QWidget
+
+from frostfire_app.state.activity import Sample
 from frostfire_app.ui import wording
-from frostfire_app.ui.dashboard.charts import LineChart, StackedBar
+from frostfire_app.ui.dashboard.charts import Dot, LineChart, StackedBar
+from frostfire_app.ui.dashboard.neuron_map import NeuronMap, at_rest
 from frostfire_app.ui.widgets import STRETCH, Frame, Icon, Label, Part, column, row
-from frostfire_engine.hardware import Gpu, GpuReading, Machine
 from frostfire_engine.protocol import Loaded
 
 UNAVAILABLE = "unavailable"
@@ -19,12 +20,14 @@ class Figure(Frame):
 
     def __init__(self, caption: str, kind: str = "strong", icon: str = "", colour: str = "") -> None:
         self.caption, self.value = Label(caption, "small"), Label(NOTHING, kind)
-        marks = [Icon(icon, colour, 15)] if icon else []
-        super().__init__(layout=column(row(*marks, self.caption, STRETCH, spacing=5), self.value, spacing=2))
+        marks = [Icon(icon, colour, 15)] if icon else [Dot(colour)] if colour else []
+        self.value.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)  # a new figure moves nothing
+        self.column = column(row(*marks, self.caption, STRETCH, spacing=5), self.value, spacing=2)
+        super().__init__(layout=self.column)
         self.setAccessibleName(caption)
 
 
-class _Card(Frame):
+class Card(Frame):
     def __init__(self, icon: str, colour: str, title: str, *parts: Part) -> None:
         self.emulated = Label("emulated", "fire-tag")
         self.emulated.hide()
@@ -33,7 +36,7 @@ class _Card(Frame):
         self.setAccessibleName(title)
 
 
-class NeuronLoadCard(_Card):
+class NeuronLoadCard(Card):
     def __init__(self) -> None:
         self._gpu = Figure("GPU, neurons a second", "figure", "flame", "fire")
         self._cpu = Figure("CPU, neurons a second", "figure", "frost", "frost")
@@ -51,7 +54,7 @@ class NeuronLoadCard(_Card):
         self._chart.plot({"fire": gpu, "frost": cpu}, when_empty if counted else "This engine counts no neurons.")
 
 
-class SpeedCard(_Card):
+class SpeedCard(Card):
     def __init__(self) -> None:
         self._speed = Figure("Tokens a second", "figure")
         self._chart = LineChart("Tokens a second over time", "{:g}".format)
@@ -63,13 +66,15 @@ class SpeedCard(_Card):
         self._chart.plot({"muted": speeds}, when_empty)
 
 
-class PlacementCard(_Card):
-    def __init__(self) -> None:
+class PlacementCard(Card):
+    def __init__(self, slider: QWidget) -> None:
         self._bar = StackedBar("Hot and cold neurons")
         self._hot = Figure("Hot, on the GPU", icon="flame", colour="fire")
         self._cold = Figure("Cold, on the CPU", icon="frost", colour="frost")
         self._meaning = Label(kind="small", wrap=True)
-        super().__init__("models", "muted", "Placement", self._meaning, STRETCH, self._bar, row(self._hot, self._cold))
+        super().__init__(
+            "models", "muted", "Placement", self._meaning, self._bar, row(self._hot, self._cold), STRETCH, slider
+        )
 
     def show_placement(self, loaded: Loaded | None) -> None:
         hot, cold = (loaded.hot_neurons, loaded.cold_neurons) if loaded else (0, 0)
@@ -89,63 +94,14 @@ def _about_placement(loaded: Loaded | None) -> str:
     return "The neurons that matter most go to the graphics card."
 
 
-class _MemoryCard(_Card):
-    def __init__(self, icon: str, colour: str, title: str, memory: str, *figures: Figure) -> None:
-        self._colour = colour
-        self.about = Label(kind="small", wrap=True)
-        self._used, self._ours = Figure(f"{memory} in use"), Figure("By the model")
-        self._bar = StackedBar(f"{memory} in use")
-        self.sensors = Frame(layout=row(*figures))
-        self.sensors.hide()
-        self.figures = Frame(layout=column(self.sensors, self._bar, row(self._used, self._ours), spacing=10))
-        super().__init__(icon, colour, title, self.about, STRETCH, self.figures)
-
-    def show_memory(self, used: int | None, total: int | None, ours: int | None) -> None:
-        self._ours.value.setText(NOTHING if ours is None else format_size(ours))
-        if used is None or total is None:
-            self._used.value.setText(UNAVAILABLE)
-            self._bar.fill({}, 0)
-        else:
-            self._used.value.setText(f"{format_size(used)} of {format_size(total)}")
-            self._bar.fill({self._colour: ours or 0, "faint": used - (ours or 0)}, total)
-
-
-class GpuCard(_MemoryCard):
+class MapCard(Card):
     def __init__(self) -> None:
-        self._sensors = Figure("Busy"), Figure("Temperature"), Figure("Power")
-        super().__init__("flame", "fire", "Graphics card", "VRAM", *self._sensors)
+        self._map = NeuronMap()
+        meaning = (
+            "A row for each layer. The CPU's neurons glow as strongly as they fire; the GPU's glow while they work."
+        )
+        super().__init__("grid", "muted", "Neuron map", self._map, Label(meaning, "small", wrap=True))
 
-    def show_card(self, about: str, reading: GpuReading | None, ours: int | None) -> None:
-        """`reading` is None where there is no card to read."""
-        self.about.setText(about)
-        self.figures.setVisible(reading is not None)
-        if reading:
-            self.sensors.show()
-            values = (reading.use_percent, "%"), (reading.temperature_celsius, " °C"), (reading.power_watts, " W")
-            for figure, (value, unit) in zip(self._sensors, values, strict=True):
-                figure.value.setText(UNAVAILABLE if value is None else f"{value:.0f}{unit}")
-            self.show_memory(reading.used_bytes, reading.total_bytes, ours)
-
-    def show_emulated(self, ours: int | None, budget: int | None) -> None:
-        """It has no sensors, and no other program shares it."""
-        self.about.setText("An emulated card that computes on the CPU. Its figures are not a real card's.")
-        self.figures.show()
-        self.sensors.hide()
-        self.show_memory(ours or 0, budget, ours)
-
-
-class CpuCard(_MemoryCard):
-    def __init__(self) -> None:
-        super().__init__("frost", "frost", "Processor and RAM", "RAM")
-
-    def show_cpu(self, machine: Machine, reading: Reading, ours: int | None) -> None:
-        self.about.setText(f"{machine.cpu_name}, {machine.cores} core{'s' * (machine.cores != 1)} available")
-        self.show_memory(reading.ram_used_bytes, reading.ram_total_bytes, ours)
-
-
-def about_gpu(machine: Machine, card: Gpu | None, choice: str) -> str:
-    if card:
-        return f"{card.name}, switched off for Frostfire" if choice == "off" else card.name
-    if machine.gpus:
-        return "The chosen card is not in this PC: pick another in Settings."
-    return machine.gpu_problem or wording.NO_GPU
+    def show_firing(self, firing: tuple[str, ...], loaded: Loaded | None) -> None:
+        resting = at_rest(loaded.layout.hot_shares) if loaded and loaded.layout else ()
+        self._map.light(firing or resting, "This engine reports no firing." if loaded else "No model is loaded.")

@@ -1,18 +1,19 @@
 """The dashboard's drawings. Colours are named as in the theme."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
 
-from PySide6.QtCore import QPointF, QRectF, Qt
+from PySide6.QtCore import QLineF, QPointF, QRectF, Qt
 from PySide6.QtGui import QBrush, QColor, QLinearGradient, QPainter, QPainterPath, QPaintEvent, QPen, QPolygonF
 from PySide6.QtWidgets import QSizePolicy, QWidget
 
 from frostfire_app.ui import theme
 
-FEWEST_POINTS = 24  # so that a short reply does not stretch across the whole chart
+FEWEST_POINTS = 21  # so that a short reply does not stretch across the whole chart
 
 
-def _colour(name: str, alpha: int = 255) -> QColor:
+def colour_of(name: str, alpha: int = 255) -> QColor:
     colour = QColor(getattr(theme.current(), name))
     colour.setAlpha(alpha)
     return colour
@@ -27,43 +28,45 @@ def axis_top(highest: float) -> float:
 
 
 class LineChart(QWidget):
-    def __init__(self, name: str, write: Callable[[float], str]) -> None:
+    def __init__(self, name: str, write: Callable[[float], str], height: int = 110) -> None:
         super().__init__()
+        self._top: float | None = None
         self.series: dict[str, Sequence[float]] = {}
         self._write = write
         self._when_empty = ""
         self.setAccessibleName(name)
-        self.setMinimumHeight(130)
+        self.setMinimumHeight(height)
         self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Expanding)
 
-    def plot(self, series: dict[str, Sequence[float]], when_empty: str) -> None:
-        self.series = {colour: values for colour, values in series.items() if values}
-        self._when_empty = when_empty
-        self.update()
+    def plot(self, series: Mapping[str, Sequence[float]], when_empty: str = "", top: float | None = None) -> None:
+        shown = {colour: values for colour, values in series.items() if values}, when_empty, top
+        if shown != (self.series, self._when_empty, self._top):
+            self.series, self._when_empty, self._top = shown
+            self.update()
 
     def paintEvent(self, event: QPaintEvent) -> None:
         area = QRectF(self.rect()).adjusted(0, 18.5, -5, -3.5)
-        top = axis_top(max((max(values) for values in self.series.values()), default=0))
+        top = self._top or axis_top(max((max(values) for values in self.series.values()), default=0))
         highest_first = sorted(self.series, key=lambda colour: -sum(self.series[colour]))
         lines = {colour: _points(self.series[colour], top, area) for colour in highest_first}
         with QPainter(self) as painter:
             painter.setRenderHint(QPainter.RenderHint.Antialiasing)
             if not self.series:
-                painter.setPen(_colour("muted"))
+                painter.setPen(colour_of("muted"))
                 painter.drawText(area, Qt.AlignmentFlag.AlignCenter | Qt.TextFlag.TextWordWrap, self._when_empty)
             for colour, points in lines.items():
                 _fill_below(painter, points, area, colour)
             for share in (0, 0.5, 1) if self.series else (0,):
                 y = round(area.bottom() - share * area.height()) + 0.5
-                painter.setPen(_colour("border"))
+                painter.setPen(colour_of("border"))
                 painter.drawLine(QPointF(area.left(), y), QPointF(area.right(), y))
             for colour, points in lines.items():
                 _draw_line(painter, points, colour)
             font = painter.font()
             font.setPointSizeF(8)
             painter.setFont(font)
-            painter.setPen(_colour("muted"))
-            for share in (0.5, 1) if self.series else ():
+            painter.setPen(colour_of("muted"))
+            for share in (0.5, 1)[area.height() < 60 :] if self.series else ():
                 painter.drawText(QPointF(0, area.bottom() - share * area.height() - 4), self._write(share * top))
 
 
@@ -75,18 +78,20 @@ def _points(values: Sequence[float], top: float, area: QRectF) -> list[QPointF]:
 def _fill_below(painter: QPainter, points: list[QPointF], area: QRectF, colour: str) -> None:
     """It covers any earlier fill, since orange under blue makes grey."""
     fade = QLinearGradient(area.topLeft(), area.bottomLeft())
-    fade.setColorAt(0, _colour(colour, 80))
-    fade.setColorAt(1, _colour(colour, 8))
+    fade.setColorAt(0, colour_of(colour, 80))
+    fade.setColorAt(1, colour_of(colour, 8))
     painter.setPen(Qt.PenStyle.NoPen)
-    for brush in (QBrush(_colour("card")), QBrush(fade)):
+    painter.setRenderHint(QPainter.RenderHint.Antialiasing, False)  # the line covers its edge
+    for brush in (QBrush(colour_of("card")), QBrush(fade)):
         painter.setBrush(brush)
         painter.drawPolygon(QPolygonF([area.bottomLeft(), *points, QPointF(points[-1].x(), area.bottom())]))
 
 
 def _draw_line(painter: QPainter, points: list[QPointF], colour: str) -> None:
-    painter.setPen(QPen(_colour(colour), 2, j=Qt.PenJoinStyle.RoundJoin))
-    painter.drawPolyline(QPolygonF(points))
-    painter.setBrush(_colour(colour))
+    painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+    painter.setPen(QPen(colour_of(colour), 2, c=Qt.PenCapStyle.RoundCap))
+    painter.drawLines([QLineF(*ends) for ends in pairwise(points)])  # many times quicker than one joined line
+    painter.setBrush(colour_of(colour))
     painter.drawEllipse(points[-1], 2.5, 2.5)
 
 
@@ -97,18 +102,36 @@ class StackedBar(QWidget):
         self.setAccessibleName(name)
         self.setFixedHeight(10)
 
-    def fill(self, parts: dict[str, float], total: float) -> None:
-        self._shares = [(colour, max(amount, 0) / total) for colour, amount in parts.items()] if total else []
-        self.update()
+    def fill(self, parts: Mapping[str, float], total: float) -> None:
+        shares = [(colour, round(max(amount, 0) / total, 3)) for colour, amount in parts.items()] if total else []
+        if shares != self._shares:
+            self._shares = shares
+            self.update()
 
     def paintEvent(self, event: QPaintEvent) -> None:
         outline = QPainterPath()
         outline.addRoundedRect(QRectF(self.rect()), 5, 5)
         with QPainter(self) as painter:
             painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-            painter.fillPath(outline, _colour("raised"))
+            painter.fillPath(outline, colour_of("raised"))
             left = 0.0
             for colour, share in self._shares:
                 painter.setClipRect(QRectF(left, 0, share * self.width(), self.height()))
-                painter.fillPath(outline, _colour(colour))
+                painter.fillPath(outline, colour_of(colour))
                 left += share * self.width()
+
+
+class Dot(QWidget):
+    """A legend's mark."""
+
+    def __init__(self, colour: str) -> None:
+        super().__init__()
+        self._colour = colour
+        self.setFixedSize(9, 9)
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        with QPainter(self) as painter:
+            painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+            painter.setPen(Qt.PenStyle.NoPen)
+            painter.setBrush(colour_of(self._colour))
+            painter.drawEllipse(self.rect())

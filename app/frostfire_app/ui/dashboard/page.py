@@ -1,46 +1,67 @@
 """The Dashboard page. While it is hidden it reads nothing and draws nothing."""
 
+from collections import deque
+from functools import partial
+
 from PySide6.QtCore import QTimer
 from PySide6.QtGui import QHideEvent, QShowEvent
 from PySide6.QtWidgets import QGridLayout
 
-from frostfire_app.state.activity import Reading, card_to_chart, take_reading
+from frostfire_app.state.activity import Reading, take_reading
+from frostfire_app.state.bottleneck import bottleneck
 from frostfire_app.state.workspace import Workspace
 from frostfire_app.ui import wording
-from frostfire_app.ui.dashboard.cards import CpuCard, GpuCard, NeuronLoadCard, PlacementCard, SpeedCard, about_gpu
-from frostfire_app.ui.widgets import Label, ScrollPage, column
-from frostfire_engine.hardware import Gpu
-from frostfire_engine.protocol import Options
+from frostfire_app.ui.dashboard.cards import MapCard, NeuronLoadCard, PlacementCard, SpeedCard
+from frostfire_app.ui.dashboard.device_cards import CpuCard, GpuCard, about_gpu
+from frostfire_app.ui.dashboard.report import ReportCard
+from frostfire_app.ui.dashboard.vram_slider import VramSlider
+from frostfire_app.ui.widgets import Frame, Icon, Label, ScrollPage, column, row
+from frostfire_engine.hardware import GpuReading, Machine
+from frostfire_engine.hardware.gpus import RESERVE_BYTES
+from frostfire_engine.plan.pcs import GIB, PCS, STAND_IN_PC
 
 POLL_MILLISECONDS = 1000
+READINGS_KEPT = 60
+EMULATED = "An emulated card that computes on the CPU. Its figures are not a real card's."
 
 
 class DashboardPage(ScrollPage):
     def __init__(self, workspace: Workspace) -> None:
-        self._status = Label(kind="muted", wrap=True)
-        self._load, self._speed = NeuronLoadCard(), SpeedCard()
-        self._gpu, self._cpu, self._placement = GpuCard(), CpuCard(), PlacementCard()
+        self._status, self._limit = Label(kind="muted", wrap=True), Label(wrap=True)
+        self._verdict = Frame("info", row(Icon("idea", "frost"), self._limit, margins=(12, 9, 12, 9), grow=self._limit))
+        self._verdict.setAccessibleName("What limits the speed")
+        self._slider = VramSlider(workspace.set_vram)
+        self._load, self._speed, self._map, self._placement = (
+            NeuronLoadCard(),
+            SpeedCard(),
+            MapCard(),
+            PlacementCard(self._slider),
+        )
+        self._gpu, self._cpu, self._report = GpuCard(), CpuCard(), ReportCard()
         grid = QGridLayout()
         grid.setSpacing(14)
-        grid.addWidget(self._load, 0, 0, 1, 2)
-        grid.addWidget(self._speed, 0, 2)
-        for index, card in enumerate((self._gpu, self._cpu, self._placement)):
-            grid.addWidget(card, 1, index)
+        for index, (wide, narrow) in enumerate(
+            ((self._load, self._speed), (self._map, self._placement), (self._gpu, self._cpu))
+        ):
+            grid.addWidget(wide, index, 0, 1, 2)
+            grid.addWidget(narrow, index, 2)
             grid.setColumnStretch(index, 1)
-        grid.setRowStretch(0, 1)
+            grid.setRowStretch(index, int(index < 2))
+        grid.addWidget(self._report, 3, 0, 1, 3)
         heading = column(Label("Dashboard", "title"), self._status, spacing=4)
-        super().__init__(column(heading, grid, spacing=16, margins=24, grow=grid), 1400)
+        super().__init__(column(heading, self._verdict, grid, spacing=14, margins=24, grow=grid), 1400)
 
         self._workspace = workspace
-        self._reading: Reading | None = None
+        self._readings: deque[Reading] = deque(maxlen=READINGS_KEPT)
         self._reading_pending = False
         self._poll = QTimer(self, interval=POLL_MILLISECONDS)
         self._poll.timeout.connect(self._read)
         workspace.changed.add(self._refresh)
-        workspace.session.activity.changed.add(self._refresh)
+        workspace.session.activity.changed.add(self._light_map)
 
     def showEvent(self, event: QShowEvent) -> None:
         super().showEvent(event)
+        self._readings.clear()
         self._poll.start()
         self._read()
         self._refresh()
@@ -49,49 +70,72 @@ class DashboardPage(ScrollPage):
         super().hideEvent(event)
         self._poll.stop()
 
-    def _options(self) -> Options:
-        loaded = self._workspace.session.loaded
-        return loaded.options if loaded else self._workspace.preferences.options()
-
-    def _card(self) -> Gpu | None:
-        machine, loaded = self._workspace.machine, self._workspace.session.loaded
-        name_in_use = loaded.facts.gpu_name if loaded else None
-        return card_to_chart(machine, self._options().gpu, name_in_use) if machine else None
-
     def _read(self) -> None:
         if not self._reading_pending:  # a hung driver must not collect a thread a second
             self._reading_pending = True
-            card = self._card()
-            self._workspace.runner.run(lambda: take_reading(card), self._on_read)
+            self._workspace.runner.run(partial(take_reading, self._workspace.card), self._on_read)
 
     def _on_read(self, reading: Reading) -> None:
-        self._reading, self._reading_pending = reading, False
+        self._readings.append(reading)
+        self._reading_pending = False
         self._refresh()
+
+    def _light_map(self) -> None:
+        """Only this follows every report of the worker, since drawing takes the processor from it."""
+        session = self._workspace.session
+        if self._poll.isActive():
+            is_writing = session.has_guest or (session.job is not None and session.job.progress is None)
+            self._map.show_firing(
+                session.activity.firing * is_writing, session.loaded.facts if session.loaded else None
+            )
 
     def _refresh(self) -> None:
         if not self._poll.isActive():
             return
-        session, machine = self._workspace.session, self._workspace.machine
-        activity, facts = session.activity, session.loaded.facts if session.loaded else None
+        workspace, loaded = self._workspace, self._workspace.session.loaded
+        activity, facts = workspace.session.activity, loaded.facts if loaded else None
         self._status.setText(self._status_line())
         when_empty = "Send a message to see this move." if facts else "No model is loaded."
         self._load.show_load(activity.samples, facts, when_empty)
         self._speed.show_speed(activity.samples, when_empty)
         self._placement.show_placement(facts)
-        options, card = self._options(), self._card()
-        for shown in (self._load, self._speed, self._placement, self._gpu):
-            shown.emulated.setVisible(options.gpu == "emulated")
-        if machine and self._reading:
-            vram = activity.vram_bytes if facts else None
-            if options.gpu == "emulated":
-                self._gpu.show_emulated(vram, None if options.vram_gib is None else round(options.vram_gib * 2**30))
-            else:
-                self._gpu.show_card(about_gpu(machine, card, options.gpu), self._reading.gpu if card else None, vram)
-            self._cpu.show_cpu(machine, self._reading, activity.ram_bytes if facts else None)
+        self._report.show_report(facts, workspace.shelf.named(loaded.files.name) if loaded else None)
+        self._light_map()
+        for shown in (self._load, self._speed, self._map, self._placement, self._gpu, self._report):
+            shown.emulated.setVisible(workspace.options.gpu == "emulated")
+        self._verdict.setVisible(facts is not None)
+        if (machine := workspace.machine) and self._readings:
+            self._show_gpu(machine)
+            self._cpu.show_cpu(machine, self._readings, activity.ram_bytes if facts else None)
+            if facts:
+                saved, now = workspace.preferences.saved, self._readings[-1]
+                self._limit.setText(bottleneck(facts, workspace.options, saved, activity, now, machine.cores))
+
+    def _show_gpu(self, machine: Machine) -> None:
+        workspace, options, card = self._workspace, self._workspace.options, self._workspace.card
+        ours, loaded = workspace.session.activity.vram_bytes, workspace.session.loaded
+        about, readings = about_gpu(machine, card, options.gpu), [it.gpu for it in self._readings if card]
+        most_gib = None
+        if options.gpu == "emulated":
+            most_gib = (PCS[STAND_IN_PC].vram_bytes - RESERVE_BYTES) / GIB
+            about, readings = (
+                EMULATED,
+                [GpuReading(ours, round(GIB * (options.vram_gib or most_gib)))] * len(self._readings),
+            )
+        elif card and options.gpu != "off":
+            others = (readings[-1].used_bytes or card.total_bytes - card.free_bytes) - ours
+            most_gib = max(card.total_bytes - others - RESERVE_BYTES, 0) / GIB
+        self._gpu.show_card(about, readings, ours, loaded.facts.layout if loaded else None)
+        self._slider.show_budget(workspace.preferences.options().vram_gib, most_gib)
 
     def _status_line(self) -> str:
-        job, loaded = self._workspace.session.job, self._workspace.session.loaded
-        state = job and (job.progress.stage if job.progress else "Writing a reply")
+        session = self._workspace.session
+        job, loaded = session.job, session.loaded
+        state = (
+            (job.progress.stage if job.progress else "Writing a reply")
+            if job
+            else "Answering another app" * session.has_guest
+        )
         if loaded is None:
             return state or "No model is loaded. Send a message, or load one on the Models page."
         facts = loaded.facts
@@ -100,6 +144,6 @@ class DashboardPage(ScrollPage):
             facts.mode or "LLM.int8()",
             wording.loaded_drift(facts, self._workspace.shelf.named(loaded.files.name)),
             f"context of {facts.context:,} tokens",
-            state or "Idle, showing the latest replies" * bool(self._workspace.session.activity.samples) or "Idle",
+            state or "Idle, showing the latest replies" * bool(session.activity.samples) or "Idle",
         ]
         return "  ·  ".join(filter(None, parts))

@@ -2,12 +2,13 @@
 
 from functools import partial
 
-from PySide6.QtWidgets import QCheckBox, QFileDialog
+from PySide6.QtWidgets import QFileDialog
 
 from frostfire_app.state.library import places
 from frostfire_app.state.library.places import Place
 from frostfire_app.state.sizes import format_size
 from frostfire_app.state.workspace import Workspace
+from frostfire_app.ui.fields import Switch
 from frostfire_app.ui.settings.rows import setting
 from frostfire_app.ui.widgets import Action, Banner, Button, Frame, Icon, Label, ShortLabel, column, match_widgets, row
 from frostfire_engine.errors import UserError
@@ -42,9 +43,9 @@ class FolderSettings(Frame):
         self._workspace, self._preferences = workspace, workspace.preferences
         self._rows: dict[Place, _FolderRow] = {}
         self._list, self._problem = column(spacing=14), Banner()
-        self._keep = QCheckBox("Keep every mode")
-        self._keep.setAccessibleName("Prepared copies")
-        self._keep.clicked.connect(lambda: self._preferences.change(keep_every_mode=self._keep.isChecked()))
+        self._keep = Switch(
+            "Prepared copies", "Keep every mode", lambda on: self._preferences.change(keep_every_mode=on)
+        )
         add = Button("Add a folder", self._on_add, icon="plus")
         parts = (
             self._list,

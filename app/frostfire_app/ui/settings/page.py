@@ -3,16 +3,20 @@
 from functools import partial
 from typing import Any
 
-from PySide6.QtWidgets import QCheckBox
+from PySide6.QtCore import QTimer
+from PySide6.QtGui import QGuiApplication
 
+from frostfire_app.state.diagnostics import diagnostics
 from frostfire_app.state.sizes import format_size
 from frostfire_app.state.workspace import Workspace
 from frostfire_app.ui import wording
-from frostfire_app.ui.fields import Choice, Number
+from frostfire_app.ui.fields import Choice, Number, Switch
 from frostfire_app.ui.settings.folders import FolderSettings
 from frostfire_app.ui.settings.network import NetworkSettings
 from frostfire_app.ui.settings.rows import section, setting
-from frostfire_app.ui.widgets import STRETCH, Banner, Frame, Label, ScrollPage, column
+from frostfire_app.ui.settings.server import ServerSettings
+from frostfire_app.ui.widgets import STRETCH, Banner, Button, Frame, Label, ScrollPage, column
+from frostfire_app.version import VERSION
 
 THEMES = (("Follow the system", "system"), ("Light", "light"), ("Dark", "dark"))
 
@@ -28,31 +32,43 @@ class SettingsPage(ScrollPage):
         self._vram.setSuffix(" GiB")
         self._context = Choice("Context", partial(change, "context"))
         self._threads = Number("Threads", (0, 256, 1), partial(change, "threads"), "Automatic")
-        self._drafting = QCheckBox("Guess ahead")
-        self._drafting.setAccessibleName("Drafting")
-        self._drafting.clicked.connect(lambda: change("drafting", self._drafting.isChecked()))
-        self._own_chats = QCheckBox("Use my chats")
-        self._own_chats.setAccessibleName("Use my chats for calibration")
-        self._own_chats.clicked.connect(lambda: change("calibrate_on_chats", self._own_chats.isChecked()))
+        self._drafting = Switch("Drafting", "Guess ahead", partial(change, "drafting"))
+        self._own_chats = Switch("Use my chats for calibration", "Use my chats", partial(change, "calibrate_on_chats"))
+        self._idle = Number("Unload when idle", (0, 1440, 5), partial(change, "idle_minutes"), "Never")
+        self._idle.setSuffix(" minutes")
+        self._cap = Number("Speed cap", (0, 1000, 1), partial(change, "speed_cap"), "None")
+        self._cap.setSuffix(" tokens a second")
         self._theme = Choice("Theme", partial(change, "theme"))
         self._stale = Banner(closable=False)
         engine = column(
             setting(self._gpu, self._gpu_remark),
-            setting(self._vram, "How much of the card's memory to use. Lower it to leave room for a game."),
-            setting(self._context, "How much of a chat the model keeps in mind. More takes more memory."),
-            setting(self._threads, "How many processor cores to use."),
+            setting(self._context, f"{wording.CONTEXT_HELP} The chat's header sets it for one model."),
             setting(self._drafting, "Guesses several words and checks them at once. As good, and often quicker."),
             setting(self._own_chats, "Fits the next calibration to a few recent chats. They never leave this PC."),
             spacing=18,
             margins=18,
         )
+        sharing = column(
+            setting(self._vram, "How much of the card's memory to use. The Dashboard has a slider for it."),
+            setting(self._threads, "How many processor cores to use."),
+            setting(self._cap, "Writing more slowly leaves time for the game."),
+            setting(self._idle, "Hands back all VRAM and RAM. The next message loads the model again."),
+            spacing=18,
+            margins=18,
+        )
         look = column(setting(self._theme, "Light or dark."), margins=18)
+        self._copy = Button("Copy diagnostics", self._copy_diagnostics, icon="copy")
+        contents = "For a bug report: this PC, the engine's settings and where faults happened. No chats or tokens."
+        about = column(setting(self._copy, contents, f"Frostfire {VERSION}"), margins=18)
         parts = (
             Label("Settings", "title"),
             section("Engine", Frame("card", engine), self._stale),
+            section("Sharing the PC with a game", Frame("card", sharing)),
+            section("Other apps", ServerSettings(workspace)),
             section("Model folders", FolderSettings(workspace)),
             section("Downloads", NetworkSettings(workspace)),
             section("Appearance", Frame("card", look)),
+            section("About", Frame("card", about)),
         )
         super().__init__(column(*parts, STRETCH, spacing=20, margins=24), 1000)
         self._workspace = workspace
@@ -69,6 +85,8 @@ class SettingsPage(ScrollPage):
         self._threads.show_value(options.threads)
         self._drafting.setChecked(options.drafting)
         self._own_chats.setChecked(preferences.saved.calibrate_on_chats)
+        self._idle.show_value(preferences.saved.idle_minutes)
+        self._cap.show_value(preferences.saved.speed_cap)
         self._theme.offer(THEMES, preferences.saved.theme)
         loaded = session.loaded
         if loaded and not session.is_current(loaded.files):
@@ -76,6 +94,16 @@ class SettingsPage(ScrollPage):
             self._stale.say("The model will be loaded with these settings at your next message.", offer=reload)
         else:
             self._stale.hide()
+
+    def _copy_diagnostics(self) -> None:
+        def on_gathered(text: str) -> None:
+            QGuiApplication.clipboard().setText(text)
+            self._copy.relabel("Copied", "check")
+            QTimer.singleShot(1500, self, lambda: self._copy.relabel("Copy diagnostics", "copy"))
+
+        workspace = self._workspace
+        facts = workspace.library.home, workspace.machine, workspace.options, workspace.session.loaded
+        workspace.runner.run(partial(diagnostics, *facts), on_gathered)
 
     def _offer_cards(self, chosen: str) -> None:
         machine = self._workspace.machine

@@ -1,0 +1,57 @@
+"""The line below the message box: the devices in use, the mode's drift, and how full the context is."""
+
+from PySide6.QtWidgets import QProgressBar
+
+from frostfire_app.state.library.library import Model
+from frostfire_app.state.workspace import Workspace
+from frostfire_app.ui import wording
+from frostfire_app.ui.widgets import STRETCH, Frame, Label, plain_tooltip, row, set_look
+from frostfire_engine.protocol import Mode
+
+TRIMMED_SHARE = 0.75
+METER_HELP = "How much of the context this chat fills. Past three quarters, its oldest messages are left out."
+
+
+def mode_and_drift(workspace: Workspace, model: Model) -> tuple[Mode | None, str] | None:
+    """None: it runs on the transformers engine, which has no modes."""
+    loaded, options = workspace.session.loaded, workspace.preferences.options(model.files.name)
+    if (loaded.facts.engine if loaded and loaded.files == model.files else options.engine) != "frostfire":
+        return None
+    if loaded and workspace.session.is_current(model.files):
+        is_unnamed = loaded.options.mode is None and model.falls_short_of(loaded.facts.mode)
+        return None if is_unnamed else loaded.facts.mode, wording.loaded_drift(loaded.facts, model)
+    return options.mode, wording.drifts(model).get(options.mode, "") if options.mode and options.bits is None else ""
+
+
+class StatusLine(Frame):
+    def __init__(self, workspace: Workspace) -> None:
+        self._device, self._drift, self._used = Label(kind="frost-tag"), Label(kind="small"), Label(kind="small")
+        self._meter = QProgressBar(textVisible=False, maximum=1000)
+        super().__init__(layout=row(self._device, self._drift, STRETCH, self._used, self._meter, margins=(6, 0, 10, 0)))
+        self._workspace = workspace
+        self.setMinimumHeight(24)
+        self._drift.setToolTip(plain_tooltip(wording.DRIFT_HELP))
+        self._meter.setAccessibleName("Context in use")
+        self._meter.setFixedWidth(70)
+        for part in (self._used, self._meter):
+            part.setToolTip(plain_tooltip(METER_HELP))
+
+    def refresh(self) -> None:
+        workspace, model = self._workspace, self._workspace.shelf.chosen
+        drift = "LLM.int8(), drift not measured" if model else ""
+        if model and (found := mode_and_drift(workspace, model)):
+            drift = "automatic mode, " * (found[0] is None) + (found[1] or "drift not measured yet")
+        self._drift.say(drift)
+
+        facts = workspace.session.loaded.facts if workspace.session.loaded else None
+        on_gpu = facts is not None and facts.gpu_name is not None
+        set_look(self._device, "kind", "fire-tag" if on_gpu else "frost-tag")
+        gpu = "Emulated GPU" if facts and facts.emulated else "GPU"
+        self._device.say("" if facts is None else f"{gpu} + CPU" if on_gpu else "CPU only")
+
+        used, context = workspace.conversation.context_use or (0, 0)
+        context = facts.context if facts else context
+        self._used.say(f"{used:,} of {context:,} tokens" if context else "")
+        self._meter.setVisible(context > 0)
+        self._meter.setValue(min(max(1000 * used // max(context, 1), 0), 1000))
+        set_look(self._meter, "kind", "fire" if used > TRIMMED_SHARE * context else "")

@@ -1,0 +1,68 @@
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+import openai
+import pytest
+from PySide6.QtGui import QGuiApplication
+from PySide6.QtWidgets import QDoubleSpinBox
+
+from frostfire_app.state.settings import ServerSettings
+from frostfire_engine.protocol import Generate, Load
+from tests.app.server.served import Served
+
+
+@pytest.fixture
+def ask(user):
+    """Another program's request to the window's server."""
+
+    def ask(text, key=""):
+        user.wait_until(lambda: user.workspace.hosting.url and not user.workspace.hosting._is_switching)
+        answer = programs.submit(Served(user.workspace.hosting.url, user.home, key).chat, text)
+        answer.add_done_callback(lambda _: user.workspace.runner.post(lambda: None))
+        return lambda: user.wait_until(answer.done) or answer.result().choices[0].message.content
+
+    user.workspace.preferences.change(server=ServerSettings(port=0))
+    user.click("Settings")
+    user.click("Server")
+    with ThreadPoolExecutor() as programs:
+        yield ask
+        user.window.close()
+
+
+def test_the_window_and_another_program_take_turns_at_one_worker(user, ask):
+    assert ask("from outside")() == "from outside"
+    user.click("Chat")
+    user.send("!hold mine")
+    user.wait_for("\nmine")
+    waiting = ask("behind")
+    user.click("Stop")
+    assert waiting() == "behind" and len(user.requests(Load)) == 1
+    held = ask("!hold theirs")
+    user.wait_until(lambda: user.workspace.session.has_guest)
+    user.send("next")
+    assert "Waiting for another program's request" in user.sees()
+    user.click("Free my GPU")
+    with pytest.raises(openai.InternalServerError, match="ask again"):
+        held()
+    assert [it.turns[-1].content for it in user.requests(Generate)][:3] == ["from outside", "!hold mine", "behind"]
+
+
+def test_a_key_is_shown_once_and_only_its_digest_is_kept(user, ask):
+    user.click("Make a new key")
+    user.click("Copy the key")
+    key = QGuiApplication.clipboard().text()
+    assert ask("hi", key)() == "hi" and key not in (user.home / "settings.json").read_text()
+    with pytest.raises(openai.AuthenticationError):
+        ask("hi")()
+    user.click("Server")
+    user.wait_until(lambda: "Serving at" not in user.sees())
+
+
+def test_a_bad_origin_and_a_taken_port_are_explained(user, ask):
+    user.enter("Allowed web pages", "*")
+    user.wait_for("is not a web page's origin")
+    user.enter("Allowed web pages", "https://A.example/, http://localhost:3000")
+    assert user.workspace.preferences.saved.server.origins == ("https://a.example", "http://localhost:3000")
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        user.find(QDoubleSpinBox, "Port").setValue(taken.getsockname()[1])
+        user.wait_for("choose another port")

@@ -81,7 +81,7 @@ def test_the_map_lights_up_while_a_reply_is_written_and_then_shows_the_placement
     neurons = user.find(NeuronMap, "Neurons by layer")
     user.wait_until(lambda: neurons.rows == FIRING)
     lit = neurons.grab().toImage()
-    hot, dark, bright = (lit.pixelColor(round(lit.width() * cell / 128), 5) for cell in (10, 64.5, 65.5))
+    hot, dark, bright = (lit.pixelColor(round(lit.width() * cell / 128), 5) for cell in (10.5, 64.5, 65.5))
     assert hot.red() > hot.blue() and bright.blue() > bright.red() and dark != bright
     user.workspace.session.stop()
     assert neurons.rows == ("A" * 64 + "a" * 64, "A" * 128)

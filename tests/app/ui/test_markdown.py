@@ -9,6 +9,7 @@ from PySide6.QtWidgets import QTextBrowser
 from pytestqt.qtbot import QtBot
 
 from frostfire_app.ui.chat import markdown
+from frostfire_app.ui.chat.code_view import lexer_for
 from frostfire_app.ui.chat.markdown import Code, MarkdownStream, Prose
 from frostfire_app.ui.chat.markdown_view import MarkdownView
 from frostfire_app.ui.chat.tex_rules import MARKED
@@ -90,6 +91,7 @@ def test_a_view_reads_no_file_even_if_its_document_names_one(qtbot: QtBot, tmp_p
 
 def test_long_code_streams_into_the_same_text_and_colours(qtbot: QtBot) -> None:
     text = "```python\n" + 'def f():\n    """🙂\n    two"""\n    return 1  # 龘\n\n' * 120
+    lexer_for("python").result()
     [whole] = parts_of(qtbot, text)
     expected = whole.toHtml()
     [streamed] = parts_of(qtbot, *(text[:end] for end in range(0, len(text), 97)), text)
@@ -132,3 +134,13 @@ def test_a_formula_is_drawn_and_one_that_cannot_be_keeps_its_source(qtbot):
     address = QUrl(part.document().find("\ufffc").charFormat().toImageFormat().name())
     picture = part.document().resource(QTextDocument.ResourceType.ImageResource, address)
     assert any(picture.pixelColor(picture.width() // 2, y).alpha() for y in range(picture.height()))
+
+
+def test_code_shows_at_once_and_gets_its_colours_when_its_language_has_loaded(qtbot):
+    [part] = parts_of(qtbot, "```lua\nreturn value\n```")
+    assert part.toPlainText() == "return value"
+    qtbot.waitUntil(
+        lambda: (
+            len({part.document().find(it).charFormat().foreground().color().name() for it in ("return", "value")}) == 2
+        )
+    )

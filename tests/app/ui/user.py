@@ -10,6 +10,7 @@ from PySide6.QtCore import QEventLoop, Qt, QTimer
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import (
     QAbstractButton,
+    QApplication,
     QComboBox,
     QLabel,
     QLineEdit,
@@ -20,6 +21,7 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
+from frostfire_app.ui.chat.transcript import Transcript
 from frostfire_app.ui.window import MainWindow
 from frostfire_engine import protocol
 from frostfire_engine.hardware import Gpu, Machine
@@ -67,8 +69,14 @@ class User:
     def wait_for_idle(self) -> None:
         self.wait_until(lambda: self.workspace.session.job is None)
 
+    def _let_it_draw(self) -> None:
+        """The transcript spreads its work over turns of the event loop, more of them on a busy machine."""
+        while any(transcript.is_unfinished for transcript in self.window.findChildren(Transcript)):
+            QApplication.processEvents()
+
     def all(self, kind: type[Widget], name: str | None = None) -> list[Widget]:
         """Those on show, from the top down."""
+        self._let_it_draw()
         found = [w for w in self.window.findChildren(kind) if w.isVisible() and name in (None, w.accessibleName())]
         return sorted(found, key=lambda widget: widget.mapToGlobal(widget.rect().topLeft()).y())
 
@@ -79,6 +87,7 @@ class User:
 
     def sees(self, within: str | None = None) -> str:
         root = self.find(QWidget, within) if within else self.window
+        self._let_it_draw()
         labels = [label.text() for label in root.findChildren(QLabel) if label.isVisible()]
         return "\n".join(labels + [view.toPlainText() for view in root.findChildren(QTextBrowser) if view.isVisible()])
 

@@ -1,12 +1,14 @@
 """A block of code: highlighted, with its language and a button that copies it."""
 
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache, lru_cache
 
 from pygments.lexer import Lexer
-from pygments.lexers import get_lexer_by_name
+from pygments.lexers.special import TextLexer
 from pygments.styles import get_style_by_name
 from pygments.token import Text, _TokenType
 from pygments.util import ClassNotFound
+from PySide6.QtCore import QTimer
 from PySide6.QtGui import QColor, QTextCharFormat, QTextCursor
 
 from frostfire_app.ui import theme
@@ -16,14 +18,23 @@ from frostfire_app.ui.widgets import STRETCH, CopyButton, Frame, Label, column, 
 
 MONOSPACE = ["Cascadia Mono", "Consolas", "DejaVu Sans Mono", "Liberation Mono", "monospace"]
 RELEXED_CHARACTERS = 2000  # as code streams in, colours further back than this are left alone
+RETRY_MILLISECONDS = 30
+_PLAIN, _loader = TextLexer(stripnl=False, ensurenl=False), ThreadPoolExecutor(1, "lexers")
 
 
 @lru_cache(maxsize=64)
-def _lexer(language: str) -> Lexer:
+def lexer_for(language: str) -> Future[Lexer]:
+    """Compiling a language's patterns takes long enough to be seen."""
+    return _loader.submit(_load, language)
+
+
+def _load(language: str) -> Lexer:
+    from pygments.lexers import get_lexer_by_name
+
     try:
         return get_lexer_by_name(language, stripnl=False, ensurenl=False)
     except ClassNotFound:
-        return _lexer("text")
+        return _PLAIN
 
 
 @cache
@@ -44,24 +55,32 @@ class _HighlightedText(TextView):
         super().__init__("Code")
         self.code = Code("", "")
         self._style = ""
+        self._lexer: Lexer = _PLAIN
+        self._retry = QTimer(self, singleShot=True, interval=RETRY_MILLISECONDS)
+        self._retry.timeout.connect(lambda: self.set_code(self.code))
         self._settled = 0  # characters whose colours are final
         self._settled_position = 0  # the same place in the document, which counts UTF-16 units
         self.document().setUndoRedoEnabled(False)
         self.setLineWrapMode(TextView.LineWrapMode.NoWrap)
 
     def set_code(self, code: Code) -> None:
-        style = theme.current().code_style
-        continues = code.language == self.code.language and code.text.startswith(self.code.text[: self._settled])
+        style, loading = theme.current().code_style, lexer_for(code.language)
+        if loading.done():
+            lexer = loading.result()
+        else:
+            lexer = _PLAIN
+            self._retry.start()
+        continues = lexer is self._lexer and code.text.startswith(self.code.text[: self._settled])
         if not continues or style != self._style:
             self._settled = self._settled_position = 0
-        self.code, self._style = code, style
+        self.code, self._style, self._lexer = code, style, lexer
         cursor = QTextCursor(self.document())
         cursor.beginEditBlock()
         cursor.setPosition(self._settled_position)
         cursor.movePosition(QTextCursor.MoveOperation.End, QTextCursor.MoveMode.KeepAnchor)
         cursor.removeSelectedText()
         offset = self._settled
-        for token, piece in _lexer(code.language).get_tokens(code.text[offset:]):
+        for token, piece in lexer.get_tokens(code.text[offset:]):
             cursor.insertText(piece, _format(style, token))
             offset += len(piece)
             if token in Text and piece.endswith("\n") and offset < len(code.text) - RELEXED_CHARACTERS:

@@ -67,7 +67,7 @@ class Header(Frame):
             for it in wording.context_choices(context)[1:]
             if not longest or (it[1] or 0) <= max(longest, context or 0)
         ]
-        self._context.offer([("Automatic context", None), *sizes], context)
+        self._context.offer([("Auto context", None), *sizes], context)
         self._context.setVisible(model is not None)
         self._thinking.offer(THINKING, saved.thinking.get(name))
         self._thinking.setVisible(facts.can_think if facts else name in saved.thinking)

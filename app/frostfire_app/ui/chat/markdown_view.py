@@ -2,6 +2,7 @@
 
 import html
 import re
+import time
 
 from PySide6.QtCore import QTimer, QUrl
 from PySide6.QtGui import QImage
@@ -15,7 +16,7 @@ from frostfire_app.ui.chat.tex_rules import MARKED
 from frostfire_app.ui.chat.text_view import TextView
 from frostfire_app.ui.widgets import column, discard
 
-STEP_CHARACTERS = 2000
+STEP_CHARACTERS, STEPS_SECONDS = 400, 0.005
 
 
 def _style_sheet(colours: theme.Theme, muted: bool) -> str:
@@ -97,10 +98,11 @@ class MarkdownView(QWidget):
 
     def grow_to(self, text: str) -> None:
         """A long text appears in steps, so that the window never stands still."""
-        self._goal = text
-        self.set_markdown(text[: len(self._text) * text.startswith(self._text) + STEP_CHARACTERS])
-        if self._text != text:
-            self._next_step.start()
+        self._goal, deadline = text, time.perf_counter() + STEPS_SECONDS
+        while self._text != text:
+            if time.perf_counter() > deadline:
+                return self._next_step.start()
+            self.set_markdown(text[: len(self._text) * text.startswith(self._text) + STEP_CHARACTERS])
 
     def set_markdown(self, text: str) -> None:
         if text == self._text:

@@ -174,7 +174,7 @@ class ReplyView(MessageView):
 
     @property
     def is_growing(self) -> bool:
-        return self._text.is_growing
+        return self._text.is_growing or self._reasoning.is_growing
 
     def refresh(self) -> None:
         message, details = self.message, self.message.details

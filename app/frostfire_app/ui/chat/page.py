@@ -50,7 +50,7 @@ class ChatPage(Frame):
             self._composer,
             self._status,
             spacing=6,
-            margins=(20, 0, 20, 8),
+            margins=(20, 4, 20, 8),
         )
         self._bottom = Frame(layout=below)
         chat = column(self._middle, centred(self._bottom, WIDTH), spacing=0, grow=self._middle)

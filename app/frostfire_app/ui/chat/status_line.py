@@ -5,7 +5,7 @@ from PySide6.QtWidgets import QProgressBar
 from frostfire_app.state.library.library import Model
 from frostfire_app.state.workspace import Workspace
 from frostfire_app.ui import wording
-from frostfire_app.ui.widgets import STRETCH, Frame, Label, plain_tooltip, row, set_look
+from frostfire_app.ui.widgets import STRETCH, Frame, Label, ShortLabel, plain_tooltip, row, set_look
 from frostfire_engine.protocol import Mode
 
 TRIMMED_SHARE = 0.75
@@ -25,14 +25,14 @@ def mode_and_drift(workspace: Workspace, model: Model) -> tuple[Mode | None, str
 
 class StatusLine(Frame):
     def __init__(self, workspace: Workspace) -> None:
-        self._device, self._drift, self._used = Label(kind="frost-tag"), Label(kind="small"), Label(kind="small")
+        self._device, self._drift, self._used = Label(kind="frost-tag"), ShortLabel(kind="small"), Label(kind="small")
         self._meter = QProgressBar(textVisible=False, maximum=1000)
         super().__init__(layout=row(self._device, self._drift, STRETCH, self._used, self._meter, margins=(6, 0, 10, 0)))
         self._workspace = workspace
         self.setMinimumHeight(24)
         self._drift.setToolTip(plain_tooltip(wording.DRIFT_HELP))
         self._meter.setAccessibleName("Context in use")
-        self._meter.setFixedWidth(70)
+        self._meter.setFixedWidth(48)
         for part in (self._used, self._meter):
             part.setToolTip(plain_tooltip(METER_HELP))
 

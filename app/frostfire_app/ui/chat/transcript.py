@@ -46,6 +46,10 @@ class Transcript(QAbstractScrollArea):
         self._conversation.reply_changed.add(self._on_reply_changed)
         workspace.changed.add(self._refresh_all)
 
+    @property
+    def is_unfinished(self) -> bool:
+        return self._soon.isActive() or any(view.is_growing for view in self._views.values())
+
     def viewportEvent(self, event: QEvent) -> bool:
         if event.type() in (QEvent.Type.LayoutRequest, QEvent.Type.Resize, QEvent.Type.Show):
             self._arrange()
@@ -98,9 +102,7 @@ class Transcript(QAbstractScrollArea):
             return
         self._is_arranging, deadline = True, time.perf_counter() + BUILD_SECONDS
         try:
-            while (missing := self._place_views()) is not None:
-                if time.perf_counter() > deadline:
-                    return self._soon.start()
+            while (missing := self._place_views()) is not None and not self._soon.isActive():
                 message = self._messages[missing]
                 view = (QuestionView if message.role == "user" else ReplyView)(
                     self._workspace, message, self.viewport()
@@ -109,6 +111,8 @@ class Transcript(QAbstractScrollArea):
                 view.resize(self._column_width(), self._heights[missing])
                 view.refresh()
                 view.show()
+                if time.perf_counter() > deadline:
+                    self._soon.start()
         finally:
             self._is_arranging = False
 

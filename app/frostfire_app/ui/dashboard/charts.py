@@ -10,7 +10,7 @@ from PySide6.QtWidgets import QSizePolicy, QWidget
 
 from frostfire_app.ui import theme
 
-FEWEST_POINTS = 21  # so that a short reply does not stretch across the whole chart
+FEWEST_POINTS = 24  # so that a short reply does not stretch across the whole chart
 
 
 def colour_of(name: str, alpha: int = 255) -> QColor:
@@ -28,9 +28,12 @@ def axis_top(highest: float) -> float:
 
 
 class LineChart(QWidget):
-    def __init__(self, name: str, write: Callable[[float], str], height: int = 110) -> None:
+    def __init__(
+        self, name: str, write: Callable[[float], str], height: int = 110, points: int = FEWEST_POINTS
+    ) -> None:
         super().__init__()
         self._top: float | None = None
+        self._fewest_points = points
         self.series: dict[str, Sequence[float]] = {}
         self._write = write
         self._when_empty = ""
@@ -48,7 +51,7 @@ class LineChart(QWidget):
         area = QRectF(self.rect()).adjusted(0, 18.5, -5, -3.5)
         top = self._top or axis_top(max((max(values) for values in self.series.values()), default=0))
         highest_first = sorted(self.series, key=lambda colour: -sum(self.series[colour]))
-        lines = {colour: _points(self.series[colour], top, area) for colour in highest_first}
+        lines = {colour: _points(self.series[colour], top, area, self._fewest_points) for colour in highest_first}
         with QPainter(self) as painter:
             painter.setRenderHint(QPainter.RenderHint.Antialiasing)
             if not self.series:
@@ -70,8 +73,8 @@ class LineChart(QWidget):
                 painter.drawText(QPointF(0, area.bottom() - share * area.height() - 4), self._write(share * top))
 
 
-def _points(values: Sequence[float], top: float, area: QRectF) -> list[QPointF]:
-    step = area.width() / (max(len(values), FEWEST_POINTS) - 1)
+def _points(values: Sequence[float], top: float, area: QRectF, fewest: int) -> list[QPointF]:
+    step = area.width() / (max(len(values), fewest) - 1)
     return [QPointF(index * step, area.bottom() - value / top * area.height()) for index, value in enumerate(values)]
 
 

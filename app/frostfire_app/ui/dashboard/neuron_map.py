@@ -11,8 +11,8 @@ from frostfire_app.ui import theme
 from frostfire_app.ui.dashboard.charts import colour_of
 from frostfire_engine.protocol import MAP_COLUMNS, MAP_LEVELS
 
-RESTING_SHARE = 0.12  # of its colour, for a cell that is dark
-RULED_PIXELS = 4  # rows that are at least this tall get a gap between them
+RESTING_SHARE = 0.18  # of its colour, for a cell that is dark
+RULED_PIXELS = 4  # cells of at least this size get a gap between them
 
 
 def at_rest(hot_shares: Sequence[float]) -> tuple[str, ...]:
@@ -60,3 +60,5 @@ class NeuronMap(QWidget):
             step, gap = self.height() / len(self.rows), colour_of("card")
             for number in range(1, len(self.rows)) if step >= RULED_PIXELS else ():
                 painter.fillRect(0, round(number * step), self.width(), 1, gap)
+            for number in range(1, MAP_COLUMNS) if self.width() >= RULED_PIXELS * MAP_COLUMNS else ():
+                painter.fillRect(round(number * self.width() / MAP_COLUMNS), 0, 1, self.height(), gap)

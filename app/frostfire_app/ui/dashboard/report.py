@@ -24,8 +24,10 @@ class ReportCard(Card):
     def __init__(self) -> None:
         self._skew, self._placed = _Finding("Firing skew"), _Finding("Neurons on the GPU")
         self._quality, self._gain = _Finding("Measured quality"), _Finding("Against whole layers")
-        self._skew_chart = LineChart("Share of the firing, from the busiest neurons to all", "{:.0%}".format, 90)
-        self._placed_chart = LineChart("Share of each layer on the GPU", "{:.0%}".format, 90)
+        self._skew_chart = LineChart(
+            "Share of the firing, from the busiest neurons to all", "{:.0%}".format, 90, points=2
+        )
+        self._placed_chart = LineChart("Share of each layer on the GPU", "{:.0%}".format, 90, points=2)
         findings = row(spacing=20)
         for part in (
             column(self._skew, self._skew_chart),
@@ -55,7 +57,7 @@ class ReportCard(Card):
         drifts = wording.drifts(model) if model else {}
         by_mode = "\n".join(f"{mode.title()}: {drifts.get(mode, 'not calibrated')}" for mode in MODES)
         self._quality.tell(
-            NOTHING if facts.kl is None else "≈ " * facts.kl_estimated + f"{facts.kl:.3f}",
+            NOTHING if facts.kl is None else "≈ " * facts.kl_estimated + f"{facts.kl:.2g}",
             f"drift now; 0 is the original.\n{by_mode}",
         )
         self._gain.tell(f"{layout.decode_tps / layout.layer_split_decode_tps:.2f}×", _about_gain(layout))

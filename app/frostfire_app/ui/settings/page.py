@@ -62,8 +62,8 @@ class SettingsPage(ScrollPage):
         about = column(setting(self._copy, contents, f"Frostfire {VERSION}"), margins=18)
         parts = (
             Label("Settings", "title"),
-            section("Engine", Frame("card", engine), self._stale),
-            section("Sharing the PC with a game", Frame("card", sharing)),
+            section("Engine", Frame("card", engine)),
+            section("Sharing the PC with a game", Frame("card", sharing), self._stale),
             section("Other apps", ServerSettings(workspace)),
             section("Model folders", FolderSettings(workspace)),
             section("Downloads", NetworkSettings(workspace)),

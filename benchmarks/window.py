@@ -18,7 +18,7 @@ from PySide6.QtWidgets import QAbstractButton, QAbstractScrollArea, QApplication
 
 from frostfire_app.state.chats import ChatMessage, ChatStore, Details
 from frostfire_app.state.home import home
-from frostfire_app.ui.window import SWITCH_SECONDS, MainWindow
+from frostfire_app.ui.window import MainWindow, keep_pauses_short
 from frostfire_engine import protocol
 
 TOKENS, TOKEN_CHARACTERS, TOKENS_PER_SECOND = 10_000, 4, 500
@@ -74,6 +74,7 @@ def longest_pause(done: Callable[[], object], each_beat: Callable[[], object] = 
 
 
 def opened(window: MainWindow) -> MainWindow:
+    keep_pauses_short()
     window.show()
     run_until(lambda: window.workspace.shelf.listed and window.workspace.machine)
     return window
@@ -163,7 +164,6 @@ if __name__ == "__main__":
         act_as_worker()
         sys.exit()
     application = QApplication([])
-    sys.setswitchinterval(SWITCH_SECONDS)
     if chosen.model:
         dashboard_cost(chosen.model, chosen.pairs)
     else:

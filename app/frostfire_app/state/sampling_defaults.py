@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from frostfire_engine.checkpoints.folder import is_one_file, read_json
-from frostfire_engine.checkpoints.gguf.header import header_of
 from frostfire_engine.errors import UserError
 from frostfire_engine.protocol import ModelFiles, Sampling
 
@@ -27,6 +26,8 @@ def recommended(model: ModelFiles) -> Sampling:
     stated: dict[str, Any] = {}
     with suppress(UserError, OSError):
         if is_one_file(checkpoint := Path(model.checkpoint)):
+            from frostfire_engine.checkpoints.gguf.header import header_of  # it brings NumPy, which is slow to import
+
             metadata = header_of(checkpoint).metadata
             stated = {name: metadata.get(f"general.sampling.{key}") for name, (key, *_) in FIELDS.items()}
         else:

@@ -84,6 +84,8 @@ class Workspace:
         self._gateway.cancel_waiting()
         if self.session.can_end_worker:
             self.session.end_worker("Frostfire has handed back its memory. Your next message loads the model again.")
+        elif self.session.is_idle:
+            self.session.tell("No model is loaded, so Frostfire holds no graphics memory.")
 
     def set_vram(self, gib: float | None) -> None:
         """Places the loaded model again, at once unless it is answering."""

@@ -1,5 +1,6 @@
 """The window, and the function that runs it."""
 
+import gc
 import signal
 import sys
 from collections.abc import Collection, Sequence
@@ -124,6 +125,12 @@ class MainWindow(QMainWindow):
             self._engine_banner.say(report.text, warning=report.kind != "notice", offer=offer)
 
 
+def keep_pauses_short() -> None:
+    """For when the window has been built."""
+    sys.setswitchinterval(SWITCH_SECONDS)
+    gc.freeze()  # a full collection would walk every class of Qt
+
+
 def main(options: Options, named: Collection[str] = ()) -> int:
     """`named` lists the options that the command line set."""
     application = QApplication(sys.argv[:1])
@@ -145,6 +152,6 @@ def main(options: Options, named: Collection[str] = ()) -> int:
     sys.excepthook = lambda _kind, error, _trace: window.warn(explain(error))  # Qt reports a slot's error here
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's own handler cannot run while Qt waits
     only.summoned.connect(window.come_forward)
-    sys.setswitchinterval(SWITCH_SECONDS)
+    keep_pauses_short()
     window.show()
     return application.exec()

@@ -26,6 +26,11 @@ def test_freeing_the_gpu_ends_the_worker_and_keeps_the_chat(user, press):
     assert user.replies() == ["half", "again"] and len(user.requests(Load)) == 2
 
 
+def test_freeing_the_gpu_with_nothing_loaded_says_so(user):
+    user.click("Free my GPU")
+    user.wait_for("holds no graphics memory")
+
+
 def test_an_idle_model_is_unloaded_but_a_busy_one_is_not(user, monkeypatch):
     now = [0.0]
     monkeypatch.setattr(time, "monotonic", lambda: now[0])

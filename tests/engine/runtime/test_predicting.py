@@ -69,7 +69,7 @@ def test_ram_counts_the_multi_token_head_even_when_all_layers_are_on_the_card(tm
     def plan(heads):
         text = SEVEN_B | {"head_dim": 128, "mtp_num_hidden_layers": heads}
         files = described(tmp_path, {}, model_type="qwen3_5", text_config=text)
-        return Client().ask(protocol.Plan, files, Options("fast"), "rtx-4090")
+        return Client().ask(protocol.Plan, files, Options("fast", context=4096), "rtx-4090")
 
     plain, drafting = plan(0), plan(1)
     assert drafting.cold_neurons == 0

@@ -6,6 +6,7 @@ Only CalibrateBehind lets later requests overtake it.
 """
 
 import json
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from typing import Literal, get_args
 
@@ -371,7 +372,8 @@ def encode(message: Message) -> bytes:
 
 def decode(line: bytes) -> Message:
     """Raises ValueError for anything but a whole, well-typed message."""
-    fields = json.loads(line)
-    if not isinstance(fields, dict) or str(fields.get("type")) not in MESSAGES:
-        raise ValueError(f"not a message: {line!r:.80}")
-    return records.parse(MESSAGES[fields.pop("type")], fields)
+    with suppress(RecursionError, OverflowError):
+        fields = json.loads(line)
+        if isinstance(fields, dict) and str(fields.get("type")) in MESSAGES:
+            return records.parse(MESSAGES[fields.pop("type")], fields)
+    raise ValueError(f"not a message: {line!r:.80}")

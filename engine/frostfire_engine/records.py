@@ -26,7 +26,7 @@ def _parse(kind: Any, value: Any) -> Any:
     origin, arguments = get_origin(kind), get_args(kind)
     if origin in (Union, UnionType):  # only `X | None`
         return None if value is None else _parse(arguments[0], value)
-    if origin is Literal and value in arguments:
+    if origin is Literal and value in arguments and type(value) is type(arguments[0]):
         return value
     if origin is tuple and isinstance(value, list | tuple):
         return tuple(_parse(arguments[0], item) for item in value)

@@ -1,8 +1,11 @@
+from contextlib import suppress
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from frostfire_engine import protocol
+from tests.engine.damage import damaged, seeded
 
 
 @settings(max_examples=300, derandomize=True, deadline=None)
@@ -24,9 +27,19 @@ def test_a_message_is_one_line_and_comes_back_the_same(message):
         b'{"type": "Outcome", "request_id": 1}',
         b'{"type": "Done", "request_id": true}',
         b'{"type": "Done", "request_id": 1, "extra": 1}',
-        b'{"type": "Generate", "request_id": 1, "turns": [{"role": "tool", "content": ""}]}',
+        b'{"type": "Generate", "request_id": 1, "turns": [{"role": "robot", "content": ""}]}',
+        pytest.param(b"[" * 100_000, id="deep"),
+        pytest.param(b'{"type": "Load", "options": {"vram_gib": 1' + b"0" * 400 + b"}}", id="vast"),
     ],
 )
 def test_anything_else_is_a_value_error(line):
     with pytest.raises(ValueError):
         protocol.decode(line)
+
+
+@seeded(300)
+@given(st.one_of(*map(st.builds, protocol.MESSAGES.values())).map(protocol.encode).flatmap(damaged))
+def test_a_damaged_line_is_a_value_error_or_a_sound_message(line):
+    with suppress(ValueError):
+        message = protocol.decode(line)
+        assert repr(protocol.decode(protocol.encode(message))) == repr(message)

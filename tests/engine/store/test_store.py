@@ -2,12 +2,13 @@ import json
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from frostfire_engine.errors import NewerFormatError, UserError
 from frostfire_engine.store.store import Store, StoreWriter
 from frostfire_engine.store.synthetic import llama_shape, random_store
+from tests.engine.damage import leaves, seeded, with_leaf
 from tests.engine.tiny import open_model
 
 SHAPE = llama_shape(layers=1, hidden=64, neurons=70, heads=2, kv_heads=1, head_size=32, vocabulary=50)
@@ -16,13 +17,6 @@ SHAPE = llama_shape(layers=1, hidden=64, neurons=70, heads=2, kv_heads=1, head_s
 @pytest.fixture
 def folder(tmp_path):
     return random_store(tmp_path, SHAPE, 5).folder
-
-
-def leaves(tree, path=()):
-    if not isinstance(tree, dict | list):
-        return [path]
-    branches = tree.items() if isinstance(tree, dict) else enumerate(tree)
-    return [leaf for key, branch in branches for leaf in leaves(branch, (*path, key))]
 
 
 def test_arrays_come_back_as_written_and_read_only(tmp_path):
@@ -66,17 +60,12 @@ def test_a_later_format_asks_for_an_update(folder):
         Store(folder)
 
 
-@settings(max_examples=400, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+@seeded(400)
 @given(st.data(), st.sampled_from([-1, 0, 1, 3, 16, 4096, 10**6, 2**70, 0.5, "float16", "x", None, []]))
 def test_any_wrong_field_gives_a_clear_error_or_a_model_that_runs(folder, data, value):
     path = folder / "store.json"
-    original = path.read_text()
-    manifest = branch = json.loads(original)
-    *keys, last = data.draw(st.sampled_from(leaves(manifest)))
-    for key in keys:
-        branch = branch[key]
-    branch[last] = value
-    path.write_text(json.dumps(manifest))
+    original = path.read_bytes()
+    path.write_bytes(with_leaf(original, data.draw(st.sampled_from(leaves(json.loads(original)))), value))
     try:
         with open_model(Store(folder), 16) as model:
             model.read([1, 2, 3, 4, 5])
@@ -84,4 +73,4 @@ def test_any_wrong_field_gives_a_clear_error_or_a_model_that_runs(folder, data, 
     except UserError as error:
         assert "calibrate the model again" in str(error) or "update Frostfire" in str(error)
     finally:
-        path.write_text(original)
+        path.write_bytes(original)

@@ -28,6 +28,11 @@ class Calibration:
     source_bits: float = 16  # of the checkpoint, which `kl` is measured from
     size_capped: bool = False  # made with no mode named: as exact as fits in a tenth more than a quantised checkpoint
 
+    def __post_init__(self) -> None:
+        figures = self.kl, self.weights_kl or 0, self.opening_kl, self.bits_per_weight, self.source_bits
+        if not all(0 <= it < 1e9 for it in figures):
+            raise ValueError("a figure is out of range")
+
     @property
     def original_is_better(self) -> bool:
         """Whether the checkpoint's own rounding adds much to ours, which a 16-bit one would avoid."""

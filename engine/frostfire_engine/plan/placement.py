@@ -79,7 +79,7 @@ def _busiest(layers: tuple[LayerNeeds, ...], budget_bytes: int) -> tuple[int, ..
     for number, layer in enumerate(layers):
         starts = np.arange(0, len(layer.impact), layer.granule)
         counts = np.diff(starts, append=len(layer.impact))
-        means = np.add.reduceat(np.nan_to_num(layer.impact).astype(np.float64), starts) / counts
+        means = np.add.reduceat(layer.impact.astype(np.float64), starts) / counts
         merits = np.minimum.accumulate(means)  # never rising, so that what is taken is a prefix
         granules += [
             (-m, s, number, c) for m, s, c in zip(merits.tolist(), starts.tolist(), counts.tolist(), strict=True)

@@ -30,5 +30,5 @@ def layout_of(plan: planner.Plan, costs: Costs, needs: Needs, budget: int) -> La
 
 
 def _carried(impact: np.ndarray) -> np.ndarray:
-    sums = np.append(0, np.sort(np.nan_to_num(impact))[::-1].cumsum(dtype=np.float64))
+    sums = np.append(0, np.sort(impact)[::-1].cumsum(dtype=np.float64))
     return np.interp(np.linspace(0, len(impact), SKEW_STEPS + 1), np.arange(len(sums)), sums / max(sums[-1], 1e-30))

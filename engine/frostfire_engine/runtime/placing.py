@@ -5,8 +5,6 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-
 from frostfire_engine.families.architecture import Architecture
 from frostfire_engine.hardware.gpus import Gpu
 from frostfire_engine.kernels.cpu.device import CpuDevice
@@ -133,9 +131,7 @@ def cpu_weight_bytes(
 
 
 def needs_for(store: Store, step: Step, room: Room) -> Needs:
-    impacts: list[np.ndarray] = [store.array(f"{number}.impact") for number in range(len(step.layers))]
-    if any(impact.shape != (main_block(layer).gate.rows,) for impact, layer in zip(impacts, step.layers, strict=True)):
-        raise store.damaged()
+    impacts = [store.amounts(f"{number}.impact", main_block(it).gate.rows) for number, it in enumerate(step.layers)]
     return needs_of(step, impacts, room)
 
 

@@ -58,7 +58,8 @@ def sparsifier(store: Store, skips: Sequence[Skip | None]) -> Sparsify:
             return [], cold
         try:
             predictor, guesses, cut = _predictor(skip, store, sketches, number, cold, first_row)
-            worth = (store.array(f"{number}.{name}")[first_row:] for name in ("worth", "gate_worth"))
+            rows = first_row + cold.gate.rows
+            worth = (store.amounts(f"{number}.{name}", rows)[first_row:] for name in ("worth", "gate_worth"))
             return predictor, replace(
                 cold, skipping=ops.Skipping(next(worth), next(worth), skip.threshold, guesses, cut)
             )

@@ -15,7 +15,7 @@ from frostfire_engine import records
 from frostfire_engine.errors import UserError
 from frostfire_engine.families.architecture import Architecture
 from frostfire_engine.prepared import REMEDY
-from frostfire_engine.store.rows import Matrix
+from frostfire_engine.store.rows import Matrix, is_vector
 
 VERSION = 1
 ALIGNMENT = 4096
@@ -170,6 +170,13 @@ class Store:
     def array(self, name: str) -> np.ndarray:
         array = self.optional(name)
         if array is None:
+            raise self.damaged()
+        return array
+
+    def amounts(self, name: str, length: int) -> np.ndarray:
+        """For figures that only steer a plan, where a wrong one would not show in the logits."""
+        array = self.array(name)
+        if not (is_vector(array, length) and ((array >= 0) & (array < np.inf)).all()):
             raise self.damaged()
         return array
 

@@ -23,6 +23,10 @@ class Crossover:
     hardware: str
     tokens: int
 
+    def __post_init__(self) -> None:
+        if self.tokens <= DECODE_TOKENS:
+            raise ValueError("only prompts stream")
+
 
 def crossover_tokens(probe_tokens: int, cpu_seconds: float, streamed_seconds: float) -> int:
     """The CPU's time grows with the tokens, while streaming is bound by the bus and takes the same for any number."""

@@ -52,4 +52,7 @@ def _one_call(tools: list[Tool]) -> str:
 @lru_cache(1)
 def _tokenizer(chat: ChatFormat, vocabulary: int) -> LLTokenizer:
     size = max(vocabulary, chat.tokenizer.get_vocab_size())
-    return LLTokenizer(chat.tokenizer.to_str(), size, list(chat.conventions.end_ids))
+    try:
+        return LLTokenizer(chat.tokenizer.to_str(), size, list(chat.conventions.end_ids))
+    except ValueError as error:
+        raise RequestError("This model's tokenizer cannot be held to a schema: choose another model.") from error

@@ -27,10 +27,12 @@ class Reply:
         if max(prompt.ids) >= engine.vocabulary:
             raise UserError("The tokenizer gives tokens that the model lacks: download or copy the model again.")
         self._sampler = Sampler(settings, prompt.ids)
-        splitter = Verbatim() if request.raw is not None or request.continues else chat.dialect.splitter(prompt.text)
+        goes_on = request.raw is not None or request.continues
+        splitter = Verbatim() if goes_on else chat.dialect.splitter(prompt.text)
         if request.continues and chat.dialect.answer_opening:
             splitter = chat.dialect.splitter(chat.dialect.answer_opening)
-        self._stream = TextStream(chat.decode, (*settings.stop, *(chat.stops if request.raw is None else ())), splitter)
+        stops = (*settings.stop, *(chat.stops if request.raw is None else ()))
+        self._stream = TextStream(chat.decode, stops, splitter, prompt.ids if goes_on else ())
         self._calls = CallReader(request.tools, opened=bool(request.must_call)) if request.tools else None
         self._grammar, self._pace = None, request.most_tokens_per_second
         if request.schema or request.must_call:

@@ -11,9 +11,8 @@ Piece = tuple[str, bool]  # text, and whether it is reasoning
 class Characters:
     """Decodes each token beside the one before it, which settles its leading space, and holds back split characters."""
 
-    def __init__(self, decode: Callable[[Sequence[int]], str]) -> None:
-        self._decode = decode
-        self._shown: list[int] = []
+    def __init__(self, decode: Callable[[Sequence[int]], str], before: Sequence[int]) -> None:
+        self._decode, self._shown = decode, list(before)
         self._held: list[int] = []
 
     def add(self, token: int) -> str:
@@ -109,8 +108,15 @@ class Thinking:
 
 
 class TextStream:
-    def __init__(self, decode: Callable[[Sequence[int]], str], stops: Sequence[str], splitter: Splitter) -> None:
-        self._characters, self._stops, self.splitter = Characters(decode), Watch(stops), splitter
+    def __init__(
+        self,
+        decode: Callable[[Sequence[int]], str],
+        stops: Sequence[str],
+        splitter: Splitter,
+        before: Sequence[int] = (),
+    ) -> None:
+        """`before` is the text that this one goes on from. Without it, SentencePiece drops the first word's space."""
+        self._characters, self._stops, self.splitter = Characters(decode, before), Watch(stops), splitter
 
     @property
     def stopped(self) -> bool:

@@ -1,0 +1,64 @@
+"""Replies of a scripted model with a SentencePiece tokenizer, which drops the space at the start of a text."""
+
+import numpy as np
+import pytest
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+from frostfire_engine import protocol
+from frostfire_engine.channel import Job, outcome_of
+from frostfire_engine.kernels.device import Work
+from frostfire_engine.protocol import Turn
+from frostfire_engine.runtime.chat_format import ChatFormat, Conventions
+from frostfire_engine.runtime.engine import Savings
+from frostfire_engine.runtime.reply import Reply
+
+ENDS = ("</s>", "eot")  # the second is not marked as special
+TOKENS = (*ENDS, "▁", *(f"<0x{byte:02X}>" for byte in range(256)))
+QUESTION = Turn("user", "Go on")
+
+
+class Scripted:
+    context, vocabulary, vram_bytes = 200, len(TOKENS), 0
+
+    def __init__(self, text, end=ENDS[0]):
+        tokenizer = Tokenizer(models.BPE({it: number for number, it in enumerate(TOKENS)}, [], byte_fallback=True))
+        tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="never", split=False)
+        steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1, 0)]
+        tokenizer.decoder = decoders.Sequence(steps)
+        tokenizer.add_special_tokens([ENDS[0]])
+        self.chat = ChatFormat(tokenizer, Conventions("{{ messages[0].content }}:", {}, (0, 1)))
+        self._script = [*self.chat.encode(text), TOKENS.index(end), *self.chat.encode("and more")]
+
+    def generate(self, prompt, choose, on_prompt, drafting):
+        next(token for token in self._script if choose(np.eye(self.vocabulary)[token]) is None)
+        return Savings()
+
+    def work(self):
+        return Work(0, 0), Work(0, 0)
+
+    def firing(self):
+        return ()
+
+    def reply(self, *turns, **fields):
+        events, request = [], protocol.Generate(1, turns, protocol.Sampling(temperature=0), **fields)
+        outcome = outcome_of(Job(request, events.append), lambda job: Reply(self, request, job).write(False))
+        return "".join(event.text for event in events if isinstance(event, protocol.TextDelta)), outcome
+
+
+@pytest.mark.parametrize("end", ENDS)
+def test_a_reply_ends_at_any_end_id_and_does_not_show_it(end):
+    text, outcome = Scripted(" Yes 🙂", end).reply(QUESTION)
+    assert (text, outcome.reason) == ("Yes 🙂", "stop")
+
+
+@pytest.mark.parametrize(("start", "rest"), [("Once upon a", " time"), ("🙂龘", "龘 🙂"), ("Once up", "on")])
+def test_text_that_is_gone_on_from_joins_its_continuation(start, rest):
+    assert Scripted(rest).reply(raw=start)[0] == rest
+    assert Scripted(rest).reply(QUESTION, Turn("assistant", start), continues=True)[0] == rest
+
+
+def test_a_tokenizer_that_no_schema_can_hold_is_the_requests_fault():
+    model = Scripted("{}")
+    model.chat.tokenizer.decoder = decoders.Metaspace()
+    _, outcome = model.reply(QUESTION, schema="{}")
+    assert outcome.bad_request and "choose another model" in outcome.text

@@ -51,7 +51,7 @@ class CallReader:
             passed, after = self._watch.add(text), self._watch.after
             if self._body is not None:
                 self._body += passed
-            elif passed.strip() or not self._has_called:  # the line breaks between calls are nobody's text
+            elif passed := passed.lstrip() if self._has_called else passed:  # the space after a call is nobody's text
                 self._has_called = False
                 yield passed
             if after is None:
@@ -75,12 +75,13 @@ class CallReader:
             if name in self._tools and isinstance(arguments, dict):
                 self._has_called = True
                 return ToolCall(name, json.dumps(arguments, ensure_ascii=False, allow_nan=False))
+        self._has_called = False
         return self._opening + body + closing
 
     @staticmethod
     def _in_json(body: str) -> tuple[str, Any]:
         call = dict(json.loads(body))
-        arguments = call.get("arguments", {})
+        arguments = call.get("arguments", call.get("parameters", {}))  # some models echo the description's word
         return call["name"], json.loads(arguments) if isinstance(arguments, str) else arguments
 
     def _tagged(self, body: str) -> tuple[str, Any] | None:
@@ -91,7 +92,14 @@ class CallReader:
         for name, value in PARAMETER.findall(found[2]):
             arguments[name] = value
             with suppress(ValueError, AttributeError):
-                kinds = properties.get(name, {}).get("type", ())
+                kinds = _kinds(properties.get(name, {}))
                 if "string" not in kinds or (value == "null" and "null" in kinds):
                     arguments[name] = json.loads(value.lower() if value in ("True", "False") else value)
         return found[1], arguments
+
+
+def _kinds(schema: dict[str, Any]) -> set[str]:
+    """The JSON types that it names, itself or in its alternatives."""
+    stated = schema.get("type") or ["string" for value in schema.get("enum", ()) if isinstance(value, str)]
+    alternatives = (*schema.get("anyOf", ()), *schema.get("oneOf", ()))
+    return ({stated} if isinstance(stated, str) else set(stated)).union(*map(_kinds, alternatives))

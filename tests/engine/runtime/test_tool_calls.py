@@ -1,10 +1,13 @@
 import json
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from frostfire_engine.protocol import Tool, ToolCall
-from frostfire_engine.runtime.dialects import GEMMA, HARMONY
+from frostfire_engine.runtime.dialects import GEMMA, HARMONY, TAGS
 from frostfire_engine.runtime.tool_calls import CallReader
+from tests.engine.damage import seeded
 
 TOOLS = [Tool("find", parameters=json.dumps({"properties": {"code": {"type": "string"}, "days": {"type": "integer"}}}))]
 CALL = ToolCall("find", '{"code": "007", "days": 2}')
@@ -28,6 +31,25 @@ def read(pieces):
 @pytest.mark.parametrize("size", [1, 4, 1000])
 def test_calls_of_either_form_are_taken_out_of_the_text(size):
     assert read(in_pieces(f"Looking.{AS_JSON}\n{TAGGED}", size)) == ("Looking.", [CALL, CALL])
+
+
+def test_arguments_may_go_by_the_name_of_parameters():
+    assert read([AS_JSON.replace("arguments", "parameters")]) == ("", [CALL])
+
+
+@pytest.mark.parametrize(
+    ("schema", "value"),
+    [
+        ({"anyOf": [{"type": "string"}, {"type": "null"}]}, "2"),
+        ({"enum": ["1", "2"]}, "2"),
+        ({"type": ["string", "null"]}, "2"),
+        ({"oneOf": [{"type": "integer"}, {"type": "null"}]}, 2),
+        ({}, 2),
+    ],
+)
+def test_a_tagged_value_is_a_string_wherever_its_schema_allows_one(schema, value):
+    reader = CallReader([Tool("find", parameters=json.dumps({"properties": {"days": schema}}))], opened=False)
+    assert json.loads(list(reader.add(TAGGED))[-1].arguments)["days"] == value
 
 
 @pytest.mark.parametrize(
@@ -55,3 +77,23 @@ def test_each_dialect_tells_thinking_from_the_answer(dialect, text, answer, size
     pieces = [*(piece for part in in_pieces(text, size) for piece in splitter.add(part)), splitter.rest()]
     assert "".join(text for text, reasoning in pieces if reasoning) == "plan"
     assert read(text for text, reasoning in pieces if not reasoning) == answer
+
+
+MARKS = (*TAGS.marks, "<|channel>thought", *GEMMA.marks, *HARMONY.marks, "analysis", "to=functions.find")
+
+
+@seeded(300)
+@given(
+    st.sampled_from([TAGS, GEMMA, HARMONY]),
+    st.sampled_from(["", "<think>\n", "<|message|>"]),
+    st.lists(st.sampled_from([*MARKS, "<tool_call>", "</tool_call>", AS_JSON, TAGGED, "<", "\n", "a "])).map("".join),
+    st.integers(1, 9),
+)
+def test_thinking_answer_and_calls_do_not_depend_on_how_the_tokens_fall(dialect, prompt, text, size):
+    def understood(parts):
+        splitter = dialect.splitter(prompt)
+        pieces = [*(piece for part in parts for piece in splitter.add(part)), splitter.rest()]
+        reasoning = "".join(text for text, reasoning in pieces if reasoning)
+        return reasoning, read(text for text, reasoning in pieces if not reasoning)
+
+    assert understood(in_pieces(text, size)) == understood([text])

@@ -11,6 +11,7 @@ from frostfire_app.state.runner import Runner
 from frostfire_app.state.session import Session
 from frostfire_app.state.shelf import Shelf
 from frostfire_engine import protocol
+from frostfire_engine.errors import UserError
 from frostfire_engine.protocol import ModelFiles
 
 MOST_REQUESTS = 16  # waiting or running
@@ -40,7 +41,10 @@ class Gateway:
         def tell() -> None:
             listed.set_result([model.files for model in self._shelf.ready])
 
-        self._runner.post(partial(self._shelf.refresh, tell) if afresh else tell)
+        def fail(sentence: str) -> None:
+            listed.set_exception(UserError(sentence))
+
+        self._runner.post(partial(self._shelf.refresh, tell, fail) if afresh else tell)
         return listed
 
     def submit(self, ticket: Ticket) -> bool:

@@ -239,8 +239,13 @@ class Session:
         try:
             self._note_outcome(job.as_asked, event)
         finally:
+            self._pass_on(job, event, before)
+
+    def _pass_on(self, job: Job, event: protocol.Message, progress_before: protocol.Progress | None) -> None:
+        try:
             job.listener(event)
-            if self.job is not job or job.progress != before:
+        finally:  # a reply that cannot be saved has ended all the same, and others wait for that
+            if self.job is not job or job.progress != progress_before:
                 self.changed.tell()
 
     def _on_guest_event(self, guest: Guest, event: protocol.Message) -> None:
@@ -282,6 +287,8 @@ class Session:
             self._report(report)
 
         self._set_loaded(None)
+        if self._guest:  # its load may yet finish, in the process that is going
+            self._guest.is_last_load = False
         self.job = Job("restart", protocol.Message(0), self._tell_user, protocol.Progress(0, stage, 0, 0))
         self.changed.tell()
         self._runner.run(self._worker.stop, on_stopped, on_stopped)

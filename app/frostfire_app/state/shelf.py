@@ -74,7 +74,7 @@ class Shelf:
         known = (*self.models, *self.listing.found)
         return next((model for model in known if model.files.name.casefold() == name.casefold()), None)
 
-    def refresh(self, then: Callable[[], object] = lambda: None) -> None:
+    def refresh(self, then: Callable[[], object] = lambda: None, failed: Callable[[str], object] | None = None) -> None:
         self._listings_begun += 1
         number, library = self._listings_begun, self.library
 
@@ -89,7 +89,7 @@ class Shelf:
             finally:
                 self.changed.tell()
 
-        self._runner.run(look, on_listed)
+        self._runner.run(look, on_listed, failed)
 
     def adopt(self, text: str, then: Callable[[ModelFiles], object] = lambda _: None) -> None:
         """Add a checkpoint that is on this PC to the library, where it lies."""

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from starlette.responses import JSONResponse
-
+from frostfire_app.server.responses import JsonResponse
 from frostfire_engine import protocol
 
 KINDS = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
@@ -12,7 +11,6 @@ KINDS = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_
 class ApiError(Exception):
     def __init__(self, status: int, message: str, code: str | None = None, param: str | None = None) -> None:
         kind = "server_error" if status >= 500 else KINDS.get(status, "invalid_request_error")
-        message = message.encode("utf-8", "replace").decode()
         self.status = status
         self.body: dict[str, Any] = {"error": {"message": message, "type": kind, "param": param, "code": code}}
 
@@ -22,5 +20,5 @@ class ApiError(Exception):
             return cls(400 if outcome.bad_request else 500, outcome.text, outcome.bad_request or None)
         return cls(503, "Frostfire stopped this request to free the PC: ask again.")
 
-    def response(self) -> JSONResponse:
-        return JSONResponse(self.body, self.status, {"Retry-After": "1"} if self.status == 429 else None)
+    def response(self) -> JsonResponse:
+        return JsonResponse(self.body, self.status, {"Retry-After": "1"} if self.status == 429 else None)

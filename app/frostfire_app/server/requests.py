@@ -1,6 +1,7 @@
 """OpenAI's request bodies, and the worker's request for each. Fields that are not named here are ignored."""
 
 import json
+from contextlib import suppress
 from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
@@ -15,15 +16,21 @@ MOST_STOPS, LONGEST_STOP, MOST_TOOLS = 16, 256, 128
 def _joined(content: Any) -> Any:
     if not isinstance(content, list):
         return "" if content is None else content
-    if not all(isinstance(it, dict) and it.get("type") == "text" and isinstance(it.get("text"), str) for it in content):
-        raise ValueError("Frostfire reads text only, so each part must be of type 'text'")
-    return "\n".join(part["text"] for part in content)
+    return "\n".join(map(_text_of, content))
+
+
+def _text_of(part: Any) -> str:
+    match part:
+        case {"type": "text", "text": str(text)} | {"type": "refusal", "refusal": str(text)}:
+            return text
+    raise ValueError("Frostfire reads text only, so each part must be of type 'text'")
 
 
 def _json_object(text: str) -> str:
-    if not isinstance(json.loads(text or "{}"), dict):
-        raise ValueError("must be a JSON object")
-    return text or "{}"
+    with suppress(ValueError, RecursionError):
+        if isinstance(json.loads(text or "{}"), dict):
+            return text or "{}"
+    raise ValueError("must be a JSON object")
 
 
 def _only_one(prompt: Any) -> Any:
@@ -78,6 +85,16 @@ class _Tool(_Part):
     def tool(self) -> protocol.Tool:
         parameters = self.function.parameters or {"type": "object", "properties": {}, "additionalProperties": False}
         return protocol.Tool(self.function.name, self.function.description or "", json.dumps(parameters))
+
+
+class _Allowed(_Part):
+    mode: Literal["auto", "required"]
+    tools: list[_Tool]
+
+
+class _SomeTools(_Part):
+    type: Literal["allowed_tools"]
+    allowed_tools: _Allowed
 
 
 class _Schema(_Part):
@@ -154,7 +171,7 @@ class ChatRequest(Request):
     messages: list[_Message] = Field(min_length=1)
     max_completion_tokens: int | None = Field(None, ge=1)
     tools: list[_Tool] | None = Field(None, max_length=MOST_TOOLS)
-    tool_choice: Literal["none", "auto", "required"] | _Tool | None = None
+    tool_choice: Literal["none", "auto", "required"] | _Tool | _SomeTools | None = None
     parallel_tool_calls: bool | None = None
     response_format: _Format | None = None
     reasoning_effort: str | None = None
@@ -162,15 +179,7 @@ class ChatRequest(Request):
     functions: Unsupported = None
 
     def generate(self, defaults: protocol.Sampling) -> protocol.Generate:
-        plain, choice = super().generate(defaults), self.tool_choice
-        tools = () if choice == "none" else tuple(it.tool() for it in self.tools or ())
-        names = tuple(tool.name for tool in tools)
-        must_call = (choice.function.name,) if isinstance(choice, _Tool) else names if choice == "required" else ()
-        if not set(must_call) <= set(names) or (choice == "required" and not tools):
-            raise ApiError(
-                400, "tool_choice asks for a tool that is not among tools: add it there.", param="tool_choice"
-            )
-        schema = self._schema()
+        plain, (tools, must_call), schema = super().generate(defaults), self._tools(), self._schema()
         return replace(
             plain,
             turns=tuple(message.turn() for message in self.messages),
@@ -180,6 +189,22 @@ class ChatRequest(Request):
             must_call=must_call,
             schema=schema,
         )
+
+    def _tools(self) -> tuple[tuple[protocol.Tool, ...], tuple[str, ...]]:
+        """Those to offer, and the names of those among which one must be called."""
+        choice, tools = self.tool_choice, tuple(it.tool() for it in self.tools or ())
+        if isinstance(choice, _SomeTools):
+            names = tuple(it.function.name for it in choice.allowed_tools.tools)
+            tools, is_required = tuple(it for it in tools if it.name in names), choice.allowed_tools.mode == "required"
+        elif isinstance(choice, _Tool):
+            names, is_required = (choice.function.name,), True
+        else:
+            names, is_required = tuple(tool.name for tool in tools), choice == "required"
+        if not set(names) <= {tool.name for tool in tools} or (is_required and not names):
+            raise ApiError(
+                400, "tool_choice asks for a tool that is not among tools: add it there.", param="tool_choice"
+            )
+        return () if choice == "none" else tools, names if is_required else ()
 
     def _schema(self) -> str | None:
         wanted = self.response_format

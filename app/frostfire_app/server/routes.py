@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import JSONResponse, Response, StreamingResponse
+from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
@@ -19,9 +19,12 @@ from frostfire_app.server.access import Access
 from frostfire_app.server.answers import Answer, ChatCompletion, Completion, Json
 from frostfire_app.server.errors import ApiError
 from frostfire_app.server.guard import Guard, body_of
+from frostfire_app.server.responses import JsonResponse
 from frostfire_app.state.gateway import MOST_REQUESTS, Gateway, Ticket
+from frostfire_app.state.runner import explain
 from frostfire_app.state.sampling_defaults import recommended
 from frostfire_engine import protocol
+from frostfire_engine.errors import UserError
 from frostfire_engine.protocol import ModelFiles
 
 NAMED_IN_ERRORS = 8
@@ -42,15 +45,15 @@ def application(gateway: Gateway, access: Access, default_model: Callable[[], st
         Route("/v1/chat/completions", api.chat, methods=["POST"]),
         Route("/v1/completions", api.complete, methods=["POST"]),
     ]
-    handlers = dict.fromkeys((ApiError, HTTPException, ClientDisconnect), _refuse)
+    handlers = dict.fromkeys((ApiError, UserError, HTTPException, ClientDisconnect, Exception), _refuse)
     return Starlette(routes=routes, middleware=[cors, Middleware(Guard, access)], exception_handlers=handlers)
 
 
 async def _refuse(request: Request, error: Exception) -> Response:
-    if not isinstance(error, ApiError):
+    if isinstance(error, HTTPException | ClientDisconnect):
         routes = "GET /v1/models, POST /v1/chat/completions or POST /v1/completions"
         error = ApiError(getattr(error, "status_code", 400), f"Frostfire does not serve this request: use {routes}.")
-    return error.response()
+    return (error if isinstance(error, ApiError) else ApiError(500, explain(error))).response()
 
 
 class _Api:
@@ -59,10 +62,10 @@ class _Api:
 
     async def models(self, _: Request) -> Response:
         listed = await asyncio.wrap_future(self._gateway.models(afresh=True))
-        return JSONResponse({"object": "list", "data": list(map(_described, listed))})
+        return JsonResponse({"object": "list", "data": list(map(_described, listed))})
 
     async def model(self, request: Request) -> Response:
-        return JSONResponse(_described(await self._find(request.path_params["name"])))
+        return JsonResponse(_described(await self._find(request.path_params["name"])))
 
     async def chat(self, request: Request) -> Response:
         asked = requests.ChatRequest.read(await body_of(request))
@@ -79,7 +82,7 @@ class _Api:
         name = name or self._default_model()
         for afresh in (False, True):
             listed = await asyncio.wrap_future(self._gateway.models(afresh))
-            if found := [model for model in listed if model.name.casefold() == name.casefold()]:
+            if found := [model for model in listed if name.casefold() in ("", model.name.casefold())]:
                 return found[0]
         names = ", ".join(model.name for model in listed[:NAMED_IN_ERRORS])
         remedy = f"name one such as {names}" if listed else "download one first"
@@ -95,7 +98,7 @@ class _Api:
             answer.chunks(event)
             while not isinstance(event, protocol.Finished):
                 answer.chunks(event := await exchange.next())
-            return JSONResponse(answer.whole())
+            return JsonResponse(answer.whole())
         except BaseException:
             exchange.cancel()
             raise

@@ -23,7 +23,7 @@ class RunningServer:
             listening = socket.create_server(
                 (access.host, access.port), family=socket.AF_INET6 if is_six else socket.AF_INET
             )
-        except (OSError, TypeError, UnicodeError) as error:
+        except (OSError, OverflowError, TypeError, UnicodeError) as error:
             cause = (getattr(error, "strerror", None) or str(error)).partition(" (")[0]
             raise UserError(
                 f"The server cannot listen on port {access.port} ({cause}): choose another port or address."

@@ -5,10 +5,13 @@ from threading import Semaphore
 import openai
 import pytest
 
+from frostfire_app.server.responses import JsonResponse
 from frostfire_app.state.gateway import MOST_REQUESTS
 from frostfire_engine.protocol import Load, ToolCall, Turn
 
 WEATHER = {"type": "function", "function": {"name": "weather", "parameters": {"type": "object"}}}
+CLOCK = {"type": "function", "function": {"name": "clock"}}
+DEEP_CALL = {"type": "function", "function": {"name": "clock", "arguments": "[" * 100_000}}
 
 
 def test_models_are_listed_and_a_request_loads_the_one_that_it_names(served):
@@ -67,6 +70,37 @@ def test_text_parts_and_settings_reach_the_engine(served):
     assert (request.thinking, request.trims) == (False, False)
 
 
+def test_content_as_parts_gets_the_reply_of_the_plain_string(served):
+    refused = {"role": "assistant", "content": [{"type": "refusal", "refusal": "No."}]}
+    messages = [refused, {"role": "user", "content": [{"type": "text", "text": "Please?"}]}]
+    assert served.chat("", messages=messages).choices[0].message == served.chat("Please?").choices[0].message
+    assert served.requests()[-2].turns[0] == Turn("assistant", "No.")
+
+
+@pytest.mark.parametrize(
+    ("choice", "offered", "must_call"),
+    [
+        ("none", [], ()),
+        ("required", ["weather", "clock"], ("weather", "clock")),
+        (CLOCK, ["weather", "clock"], ("clock",)),
+        ({"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": [CLOCK]}}, ["clock"], ()),
+        ({"type": "allowed_tools", "allowed_tools": {"mode": "required", "tools": [CLOCK]}}, ["clock"], ("clock",)),
+    ],
+)
+def test_each_form_of_tool_choice_reaches_the_engine(served, choice, offered, must_call):
+    served.chat("hi", tools=[WEATHER, CLOCK], tool_choice=choice)
+    request = served.requests()[-1]
+    assert ([tool.name for tool in request.tools], request.must_call) == (offered, must_call)
+
+
+def test_with_no_model_named_or_ever_chosen_the_first_answers(served):
+    assert served.chat("hi", model="").model == "acme/parrot"
+
+
+def test_half_a_surrogate_pair_in_an_answer_is_sent():
+    assert json.loads(JsonResponse({"arguments": "\ud83d"}).body) == {"arguments": "\ud83d"}
+
+
 def test_a_completion_goes_on_from_raw_text(served):
     asked = {"model": "acme/parrot", "prompt": "Once upon a time"}
     assert served.client.completions.create(**asked, echo=True).choices[0].text == 2 * asked["prompt"]
@@ -85,6 +119,7 @@ def test_a_completion_goes_on_from_raw_text(served):
         ("hi", {"logprobs": True}, "leave it out"),
         ("hi", {"max_tokens": 0}, "max_tokens"),
         ("hi", {"tool_choice": "required"}, "not among tools"),
+        ("hi", {"messages": [{"role": "assistant", "tool_calls": [DEEP_CALL]}]}, "must be a JSON object"),
         ("!overflow", {"stream": True}, "9,000 tokens"),
     ],
 )

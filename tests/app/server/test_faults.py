@@ -1,0 +1,29 @@
+"""What goes wrong on our own side still gets an answer in OpenAI's form."""
+
+from types import SimpleNamespace
+
+import openai
+import pytest
+
+from frostfire_app.server.access import Access
+from frostfire_app.server.running import RunningServer
+from frostfire_engine.errors import UserError
+
+
+@pytest.mark.parametrize("fault", [UserError("The folder cannot be read."), KeyError("cannot be read")], ids=repr)
+def test_a_fault_is_a_json_error(fault):
+    def models(afresh):
+        raise fault
+
+    server = RunningServer(SimpleNamespace(models=models), Access(port=0), str)
+    try:
+        with pytest.raises(openai.InternalServerError, match="cannot be read") as refusal:
+            openai.OpenAI(base_url=server.url, api_key="none", max_retries=0).models.list()
+    finally:
+        server.stop()
+    assert refusal.value.type == "server_error"
+
+
+def test_a_port_that_cannot_exist_is_explained():
+    with pytest.raises(UserError, match="choose another port"):
+        RunningServer(None, Access(port=70000), str)

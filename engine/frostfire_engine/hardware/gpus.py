@@ -1,9 +1,9 @@
 """NVIDIA cards, through NVML."""
 
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import pynvml
@@ -44,8 +44,8 @@ class GpuReading:
 
 def survey() -> GpuSurvey:
     try:
-        with _nvml():
-            return _survey_cards()
+        start_nvml()
+        return _survey_cards()
     except pynvml.NVMLError as error:
         return GpuSurvey(problem=_explain(error))
 
@@ -53,29 +53,26 @@ def survey() -> GpuSurvey:
 def read_gpu(uuid: str) -> GpuReading:
     """The card's figures at this moment; all None if it has gone."""
     try:
-        with _nvml():
-            card = pynvml.nvmlDeviceGetHandleByUUID(uuid)
-            memory = _if_reported(pynvml.nvmlDeviceGetMemoryInfo, card)
-            use = _if_reported(pynvml.nvmlDeviceGetUtilizationRates, card)
-            milliwatts = _if_reported(pynvml.nvmlDeviceGetPowerUsage, card)
-            return GpuReading(
-                used_bytes=None if memory is None else memory.used,
-                total_bytes=None if memory is None else memory.total,
-                use_percent=None if use is None else use.gpu,
-                temperature_celsius=_if_reported(pynvml.nvmlDeviceGetTemperature, card, pynvml.NVML_TEMPERATURE_GPU),
-                power_watts=None if milliwatts is None else milliwatts / 1000,
-            )
+        start_nvml()
+        card = pynvml.nvmlDeviceGetHandleByUUID(uuid)
+        memory = _if_reported(pynvml.nvmlDeviceGetMemoryInfo, card)
+        use = _if_reported(pynvml.nvmlDeviceGetUtilizationRates, card)
+        milliwatts = _if_reported(pynvml.nvmlDeviceGetPowerUsage, card)
+        return GpuReading(
+            used_bytes=None if memory is None else memory.used,
+            total_bytes=None if memory is None else memory.total,
+            use_percent=None if use is None else use.gpu,
+            temperature_celsius=_if_reported(pynvml.nvmlDeviceGetTemperature, card, pynvml.NVML_TEMPERATURE_GPU),
+            power_watts=None if milliwatts is None else milliwatts / 1000,
+        )
     except pynvml.NVMLError:
         return GpuReading()
 
 
-@contextmanager
-def _nvml() -> Iterator[None]:
-    pynvml.nvmlInit()  # counted, so threads may overlap
-    try:
-        yield
-    finally:
-        pynvml.nvmlShutdown()
+@cache
+def start_nvml() -> None:
+    """Once a process. Starting and stopping it for each reading leaks file descriptors in some drivers."""
+    pynvml.nvmlInit()
 
 
 def _if_reported(query: Callable[..., Any], *arguments: object) -> Any:

@@ -1,4 +1,4 @@
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
 
 import pynvml
@@ -6,6 +6,7 @@ import pytest
 
 from frostfire_app.cli import reports
 from frostfire_engine import hardware
+from frostfire_engine.hardware.gpus import start_nvml
 
 GIB = 2**30
 
@@ -34,6 +35,13 @@ def fail(code):
     raise pynvml.NVMLError(code)
 
 
+@pytest.fixture(autouse=True)
+def unstarted():
+    start_nvml.cache_clear()
+    yield
+    start_nvml.cache_clear()
+
+
 @pytest.fixture
 def cards(monkeypatch):
     """The cards that NVML shows, in its order."""
@@ -49,7 +57,6 @@ def cards(monkeypatch):
 
     functions = {
         "Init": lambda: None,
-        "Shutdown": lambda: None,
         "SystemGetDriverVersion": lambda: "580.65",
         "DeviceGetCount": cards.__len__,
         "DeviceGetHandleByIndex": cards.__getitem__,
@@ -91,12 +98,23 @@ def test_a_version_mismatch_gives_the_cause_a_reboot_and_the_cpu(monkeypatch):
     assert all(words in machine.gpu_problem for words in ("different versions", "reboot", "running on the CPU"))
 
 
-def test_an_unsupported_reading_is_unavailable_and_the_others_keep_updating(cards):
-    cards.append(Card(errors={"PowerUsage": pynvml.NVML_ERROR_NOT_SUPPORTED}))
+@pytest.mark.parametrize(
+    ("query", "figure"),
+    [("PowerUsage", "power_watts"), ("Temperature", "temperature_celsius"), ("UtilizationRates", "use_percent")],
+)
+def test_an_unsupported_reading_is_unavailable_and_the_others_keep_updating(cards, query, figure):
+    cards.append(Card(errors={query: pynvml.NVML_ERROR_NOT_SUPPORTED}))
     (gpu,) = hardware.describe().gpus
-    assert hardware.read_gpu(gpu.uuid) == hardware.GpuReading(GIB, 12 * GIB, 40, 55, power_watts=None)
-    cards[0].celsius = 70
-    assert hardware.read_gpu(gpu.uuid).temperature_celsius == 70
+    for cards[0].celsius in (55, 70):
+        whole = hardware.GpuReading(GIB, 12 * GIB, 40, cards[0].celsius, 120.5)
+        assert hardware.read_gpu(gpu.uuid) == replace(whole, **{figure: None})
+
+
+def test_nvml_is_started_until_that_succeeds_and_never_again(cards, monkeypatch):
+    answers = [None, pynvml.NVML_ERROR_DRIVER_NOT_LOADED]
+    monkeypatch.setattr(pynvml, "nvmlInit", lambda: (code := answers.pop()) and fail(code))
+    cards.append(Card())
+    assert [hardware.read_gpu("GPU-12").temperature_celsius for _ in range(3)] == [None, 55, 55]
 
 
 def test_readings_follow_the_card_however_the_cards_are_numbered(cards):

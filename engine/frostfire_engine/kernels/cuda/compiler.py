@@ -56,11 +56,10 @@ def compile_image(target: Target) -> bytes:
     main, names = headers.pop("kernels.cu"), [name.encode() for name in headers]
     (program,) = _call("nvrtcCreateProgram", main, b"kernels.cu", len(headers), list(headers.values()), names)
     try:
-        if nvrtc.nvrtcCompileProgram(program, len(options), options)[0]:
+        if status := nvrtc.nvrtcCompileProgram(program, len(options), options)[0]:
             log = _output(program, "ProgramLog").decode(errors="replace").strip("\0\n ")
-            raise GpuError(f"The graphics kernels did not compile ({log.splitlines()[0]}): {REMEDY}.") from ValueError(
-                log
-            )
+            cause = next((line for line in log.splitlines() if "error" in line), status.name)  # warnings may come first
+            raise GpuError(f"The graphics kernels did not compile ({cause}): {REMEDY}.") from ValueError(log)
         return _output(program, "CUBIN" if options[0].startswith(b"-arch=sm") else "PTX")
     finally:
         nvrtc.nvrtcDestroyProgram(program)
@@ -84,9 +83,9 @@ def _sources() -> dict[str, bytes]:
 
 def _output(program: Any, kind: str) -> bytes:
     (size,) = _call(f"nvrtcGet{kind}Size", program)
-    output = b" " * size  # the bindings fill it in place
+    output = bytearray(size)  # not bytes, as NVIDIA's examples have it: Python shares those of length 1
     _call(f"nvrtcGet{kind}", program, output)
-    return output
+    return bytes(output)
 
 
 def _call(function: str, *arguments: object) -> list[Any]:

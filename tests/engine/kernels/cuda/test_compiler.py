@@ -29,9 +29,16 @@ def test_a_card_without_int8_instructions_is_refused():
 
 
 def test_a_compiler_error_is_quoted(monkeypatch):
-    monkeypatch.setattr(compiler, "_sources", lambda: {"kernels.cu": b"#error no such thing"})
+    monkeypatch.setattr(compiler, "_sources", lambda: {"kernels.cu": b"#warning never mind\n#error no such thing"})
     with pytest.raises(GpuError, match="no such thing"):
         compile_image(Target(86, tensor_cores=True))
+
+
+def test_a_failure_with_an_empty_log_is_named(monkeypatch):
+    monkeypatch.setattr(nvrtc, "nvrtcCompileProgram", lambda *_: (nvrtc.nvrtcResult.NVRTC_ERROR_OUT_OF_MEMORY,))
+    with pytest.raises(GpuError, match="OUT_OF_MEMORY"):
+        compile_image(Target(86, tensor_cores=True))
+    assert bytes([32])[0] == 32
 
 
 def test_a_missing_compiler_is_named(monkeypatch):

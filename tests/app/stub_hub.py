@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import random
 import re
 import struct
@@ -83,6 +84,8 @@ class StubHub(ThreadingHTTPServer):
         self.storage = None  # another StubHub, to which large files are redirected
         self.honours_ranges = self.lists_sizes = True
         self.sign_in_page = False
+        self.most_bytes = math.inf  # in one answer
+        self.complaint = None  # a status and an X-Error-Message, for every request
 
     def drop_at(self, share, times):
         self.faults = [("drop", share)] * times
@@ -112,6 +115,8 @@ class _Handler(BaseHTTPRequestHandler):
         with suppress(ConnectionError):
             if hub.sign_in_page:
                 self._answer(200, b"<html>Sign in to the hotel's network</html>")
+            elif hub.complaint:
+                self._answer(hub.complaint[0], b"", **{"X-Error-Message": hub.complaint[1]})
             elif address.path == "/api/models":
                 self._search(parse_qs(address.query))
             else:
@@ -169,13 +174,17 @@ class _Handler(BaseHTTPRequestHandler):
             return self._answer(307, b"", Location=self.path)
         if fault in ("busy", "page"):
             return self._answer(*((503, b"") if fault == "busy" else (200, b"<html>Sign in</html>")))
-        asked = int(self.headers["Range"][6:-1]) if self.headers["Range"] else 0
-        start = cut if fault == "wrong range" else asked * (hub.honours_ranges and fault != "no range")
-        ranged = {"Content-Range": f"bytes {start}-{len(content) - 1}/{len(content)}"} if start else {}
+        asked = hub.honours_ranges and fault != "no range" and self.headers["Range"]
+        first, last = (asked or "0-").removeprefix("bytes=").split("-")
+        start, end = cut if fault == "wrong range" else int(first), int(last) + 1 if last else None
+        if self.command == "GET" and len(content[start:end]) > hub.most_bytes:
+            return self._answer(400, b"")
+        span = f"bytes {start}-{last or len(content) - 1}/{len(content)}"
+        ranged = {"Content-Range": span} if start or end else {}
         spoiled = content[:cut] + bytes([content[cut] ^ 1]) + content[cut + 1 :] if fault == "wrong bytes" else content
-        body = {"long": content + b"more", "short": content[:cut]}.get(fault, spoiled)[start:]
+        body = {"long": content + b"more", "short": content[:cut]}.get(fault, spoiled)[start:end]
         sent = max(cut - start, 0) if fault in ("drop", "stall") else None
-        self._answer(206 if start else 200, body, sent=sent, ETag=tag, **ranged)
+        self._answer(206 if ranged else 200, body, sent=sent, ETag=tag, **ranged)
         if fault == "stall":
             self.rfile.read(1)  # until the client gives up
 

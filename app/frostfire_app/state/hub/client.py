@@ -33,6 +33,7 @@ DIGEST = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 MOST_REDIRECTS = 10
 MOST_SMALL_FILE_BYTES = 2**26
 REQUESTS_AT_ONCE = 8
+MOST_WHOLE_BYTES: int = constants.MAX_HTTP_DOWNLOAD_SIZE  # the Hub's CDN may serve a larger file only in closed ranges
 
 
 @cache
@@ -100,10 +101,14 @@ class Hub:
 
     @contextmanager
     def open_file(
-        self, hub_id: str, revision: str, path: str, offset: int = 0
+        self, hub_id: str, revision: str, path: str, offset: int = 0, size: int | None = None
     ) -> Iterator[tuple[int, Iterator[bytes]]]:
-        """Yields the offset at which the bytes really start, since a server may ignore the range, and the bytes."""
-        headers = self._file_headers | ({"Range": f"bytes={offset}-"} if offset else {})
+        """Yields the offset at which the bytes really start, since a server may ignore the range, and the bytes.
+
+        Those of a file of more than MOST_WHOLE_BYTES end early, and the rest must be asked for.
+        """
+        last = min(offset + MOST_WHOLE_BYTES // 10, size) - 1 if size and size > MOST_WHOLE_BYTES else ""
+        headers = self._file_headers | ({"Range": f"bytes={offset}-{last}"} if offset or last else {})
         with explained(self.endpoint, hub_id, "download again to resume" if offset else "try again"):
             address = hf_hub_url(hub_id, path, revision=revision, endpoint=self.endpoint)
             with self._client.stream("GET", address, headers=headers, timeout=STALL_SECONDS) as response:

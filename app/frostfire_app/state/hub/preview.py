@@ -83,7 +83,8 @@ def _from_hub(library: Library, reference: Reference, scratch: Path) -> Preview:
 def _fetch_header(hub: "Hub", repository: Repository, path: str, scratch: Path) -> Path:
     from frostfire_engine.checkpoints.gguf.header import read_header
 
-    with hub.open_file(repository.summary.hub_id, repository.revision, path) as (_, chunks):
+    size = repository.files[path].size
+    with hub.open_file(repository.summary.hub_id, repository.revision, path, size=size) as (_, chunks):
         stream = _Recording(chunks)
         header = read_header(stream, path)
     if not header.is_model:

@@ -10,6 +10,7 @@ from huggingface_hub.utils import httpx
 from frostfire_engine.errors import UserError
 
 PASSING_STATUSES = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
+STALE_TOKEN = "Invalid credentials in Authorization header"  # the Hub says so for public models too
 
 
 class TransferError(UserError):
@@ -42,6 +43,10 @@ def _refusal(endpoint: str, hub_id: str, retry: str, error: errors.HfHubHTTPErro
     add_token = f"add a token from {endpoint}/settings/tokens in Settings or as HF_TOKEN"
     if status >= HTTPStatus.INTERNAL_SERVER_ERROR or status in PASSING_STATUSES:
         return TransferError(f"The Hub answered with error {status}: wait a little, then {retry}.")
+    if error.response.headers.get("X-Error-Message") == STALE_TOKEN:
+        return UserError(f"Your token is wrong or has expired: remove it, or {add_token}.")
+    if isinstance(error, errors.DisabledRepoError):
+        return UserError(f"The Hub has disabled {hub_id}: choose another model.")
     if not hub_id:
         return UserError(f"{endpoint} refused the search (error {status}): check the token, or paste a model's id.")
     # The Hub answers 401 for a model that does not exist, so as not to reveal private ones.

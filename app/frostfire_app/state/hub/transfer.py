@@ -59,7 +59,8 @@ class Transfer:
             self._report(file, count, "Downloading")
             if count >= file.size:
                 return
-            with self.hub.open_file(self.model.hub_id, self.model.revision, file.hub_path, count) as (count, chunks):
+            rest = self.hub.open_file(self.model.hub_id, self.model.revision, file.hub_path, count, file.size)
+            with rest as (count, chunks):
                 out.truncate(count)
                 for chunk in chunks:
                     count += out.write(chunk)

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from frostfire_app.state.hub import client, preview
 from frostfire_app.state.library.library import Library
 from frostfire_engine.errors import CancelledError, UserError
 from tests.app import models
@@ -156,6 +157,26 @@ def test_a_gated_model_says_where_to_get_access(library, stub_hub, monkeypatch, 
     assert f"a token from {stub_hub.address}/settings/tokens in Settings or as HF_TOKEN" in str(refused.value)
     monkeypatch.setenv("HF_TOKEN", "hf_right")
     assert contents(pull(library)) == FILES
+
+
+@pytest.mark.parametrize(
+    ("status", "message", "words"),
+    [
+        (401, "Invalid credentials in Authorization header", "token is wrong or has expired"),
+        (403, "Access to this resource is disabled.", "has disabled acme/tiny"),
+    ],
+)
+def test_a_refusal_that_no_licence_would_lift_gives_its_own_cause(library, stub_hub, status, message, words):
+    stub_hub.complaint = status, message
+    with pytest.raises(UserError, match=words):
+        pull(library)
+
+
+def test_a_file_too_large_for_one_answer_comes_in_ranges(library, stub_hub, monkeypatch, tmp_path):
+    stub_hub.most_bytes = 5500
+    monkeypatch.setattr(client, "MOST_WHOLE_BYTES", stub_hub.most_bytes)
+    assert preview.without_download(library, f"{GGUF}:Q6_K", tmp_path).download_bytes > stub_hub.most_bytes
+    assert pull(library, f"{GGUF}:Q6_K").read_bytes() == QUANTISED["tiny-Q6_K.gguf"]
 
 
 def test_a_wrong_id_leaves_nothing_behind(library, stub_hub):

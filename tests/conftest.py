@@ -31,6 +31,14 @@ def isolated_test(tmp_path_factory):
     yield from _isolate(tmp_path_factory.mktemp("模型 тест é"))
 
 
+@pytest.fixture
+def odd_temporary_folder(tmp_path_factory, monkeypatch):
+    """For this process and its children."""
+    folder = str(tmp_path_factory.mktemp("模型 тест é"))
+    monkeypatch.setenv("TMPDIR", folder)
+    monkeypatch.setattr("tempfile.tempdir", folder)
+
+
 @pytest.fixture(scope="session")
 def small_checkpoint() -> Path:
     """A real instruction-tuned model, downloaded once per machine."""

@@ -10,6 +10,7 @@ from frostfire_app.state.gateway import MOST_REQUESTS
 from frostfire_engine.protocol import Load, ToolCall, Turn
 
 WEATHER = {"type": "function", "function": {"name": "weather", "parameters": {"type": "object"}}}
+ROLES = ("system", "assistant", "tool", "user")
 CLOCK = {"type": "function", "function": {"name": "clock"}}
 DEEP_CALL = {"type": "function", "function": {"name": "clock", "arguments": "[" * 100_000}}
 
@@ -57,14 +58,12 @@ def test_tool_calls_come_whole_or_streamed_with_their_index(served):
 
 
 def test_text_parts_and_settings_reach_the_engine(served):
-    messages = [
-        {"role": role, "content": [{"type": "text", "text": role}]} for role in ("developer", "assistant", "user")
-    ]
+    messages = [{"role": role, "content": [{"type": "text", "text": role}]} for role in ("developer", *ROLES)]
     served.chat(
         "", messages=messages, stop="END", seed=7, temperature=0, max_completion_tokens=5, reasoning_effort="none"
     )
     request = served.requests()[-1]
-    assert request.turns == (Turn("system", "developer"), Turn("assistant", "assistant"), Turn("user", "user"))
+    assert request.turns == (Turn("system", "developer"), *(Turn(role, role) for role in ROLES))
     sampling = request.sampling
     assert (sampling.stop, sampling.seed, sampling.temperature, sampling.max_tokens) == (("END",), 7, 0, 5)
     assert (request.thinking, request.trims) == (False, False)

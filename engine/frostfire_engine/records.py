@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Callable
-from dataclasses import asdict, is_dataclass
+from dataclasses import MISSING, asdict, fields, is_dataclass
 from functools import cache
 from pathlib import Path
 from types import UnionType
@@ -33,10 +33,11 @@ def _parse(kind: Any, value: Any) -> Any:
     if origin is dict and isinstance(value, dict):
         return {key: _parse(arguments[1], item) for key, item in value.items()}
     if isinstance(kind, type) and is_dataclass(kind) and isinstance(value, dict):
-        try:
-            return kind(**{name: _parse_field(kind, name, item) for name, item in value.items()})
-        except TypeError as error:
-            raise ValueError(f"wrong fields for {kind.__name__}: {error}") from error
+        given = {name: _parse_field(kind, name, item) for name, item in value.items()}
+        for field in fields(kind):
+            if field.name not in given and field.default is field.default_factory is MISSING:
+                raise ValueError(f"{field.name} is missing")
+        return kind(**given)
     if kind is float and type(value) is int:
         return float(value)
     if type(value) is kind:
@@ -68,12 +69,12 @@ def save(path: Path, record: Any, version: int) -> None:
 
 def load(path: Path, kind: type[Record], version: int, remedy: str, migrate: Migration = lambda *_: None) -> Record:
     try:
-        fields = dict(json.loads(path.read_bytes()))
-        found = parse(int, fields.pop("version", None))
+        stored = dict(json.loads(path.read_bytes()))
+        found = parse(int, stored.pop("version", None))
         if found > version:
             raise NewerFormatError(f"{path} was written by a newer Frostfire: update Frostfire to open it.")
-        migrate(fields, found)
-        return parse(kind, fields)
+        migrate(stored, found)
+        return parse(kind, stored)
     except (ValueError, TypeError, OverflowError, RecursionError, FileNotFoundError) as error:
         cause = error.strerror if isinstance(error, OSError) else first_line(error)
         raise UserError(f"{path} is damaged or missing ({cause}): {remedy}.") from error

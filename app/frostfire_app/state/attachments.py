@@ -53,7 +53,8 @@ def with_attachments(message: ChatMessage) -> str:
 def _plain_text(path: Path) -> str:
     from charset_normalizer import from_path
 
-    if (decoded := from_path(path, cp_isolation=ENCODINGS, preemptive_behaviour=False).best()) is None:
+    decoded = from_path(path, cp_isolation=ENCODINGS, preemptive_behaviour=False).best()
+    if decoded is None or "\0" in str(decoded):  # binary, or UTF-16 with no mark: both can pass for UTF-8
         raise UserError(
             f"{path.name} is not readable as text, and Frostfire reads text only: save it as UTF-8 or as a PDF."
         )

@@ -24,6 +24,10 @@ class _Message:
     reasoning: str = ""
     details: Details = field(default_factory=Details)
 
+    def __post_init__(self) -> None:
+        if not all(0 <= it < 1e12 for it in vars(self.details).values() if isinstance(it, int | float)):
+            raise ValueError(f"a figure of message {self.id} is out of range")
+
 
 @dataclass(frozen=True)
 class _Exported:

@@ -25,6 +25,8 @@ def test_a_pdf_gives_its_pages_also_where_only_editing_is_locked(tmp_path):
         ("folder", lambda path: path.mkdir(), "not a file"),
         ("empty.txt", lambda path: path.touch(), "is empty"),
         ("game.exe", lambda path: path.write_bytes(bytes(range(256)) * 40), "text only"),
+        ("save.dat", lambda path: path.write_bytes(b"a\0b\1\2" * 40), "text only"),
+        ("unmarked.txt", lambda path: path.write_text("Hello there", "utf-16-le"), "save it as UTF-8"),
         ("huge.log", lambda path: path.write_text("word " * 900_000), "more than 1,000,000 characters"),
         ("cut.pdf", lambda path: path.write_bytes(b"%PDF-1.7 and no more"), "not a readable PDF"),
         ("scan.pdf", lambda path: write_pdf(path, ""), "scanned pages"),

@@ -43,6 +43,8 @@ def test_an_export_comes_back_whole_however_an_editor_saved_it(store, tmp_path, 
         (lambda it: it["messages"][1].update(role="user"), "message 2 does not answer"),
         (lambda it: it["messages"][2].update(id=2), "message 2 does not answer"),
         (lambda it: it["messages"][2].update(text=7), "text: expected str"),
+        (lambda it: it["messages"][2].pop("role"), "role is missing"),
+        (lambda it: it["messages"][2]["details"].update(decode_tps=float("nan")), "message 3 is out of range"),
     ],
 )
 def test_a_damaged_export_is_refused_and_adds_nothing(store, tmp_path, damage, cause):

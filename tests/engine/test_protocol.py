@@ -1,14 +1,14 @@
 from contextlib import suppress
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from frostfire_engine import protocol
 from tests.engine.damage import damaged, seeded
 
 
-@settings(max_examples=300, derandomize=True, deadline=None)
+@seeded(300)
 @given(st.one_of(*map(st.builds, protocol.MESSAGES.values())))
 def test_a_message_is_one_line_and_comes_back_the_same(message):
     line = protocol.encode(message)

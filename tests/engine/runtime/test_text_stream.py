@@ -1,8 +1,9 @@
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from frostfire_engine.runtime.text_stream import TextStream, Thinking
+from tests.engine.damage import seeded
 
 
 def streamed(tokens, stops=(), prompt=""):
@@ -50,9 +51,18 @@ def test_thinking_is_told_apart_from_the_answer(prompt, tokens, reasoning, answe
     assert (joined(pieces, True), joined(pieces)) == (reasoning, answer)
 
 
-@settings(max_examples=300, derandomize=True, deadline=None)
+@seeded(300)
 @given(st.text("ab \n🙂龘é\ufffd"), st.text("ab🙂", min_size=1, max_size=3), st.integers(1, 5))
 def test_the_pieces_join_to_the_unstreamed_reply(text, stop, size):
     raw = text.encode()
     tokens = [raw[start : start + size] for start in range(0, len(raw), size)]
     assert joined(streamed(tokens, [stop])) == text.split(stop)[0]
+
+
+@seeded(300)
+@given(
+    st.lists(st.sampled_from([b"", b"a", b"b", b"ab", b"\xff", b"\xf0\x9f", b"\x99", b"\x82a", b"\xc3"])),
+    st.lists(st.text("ab🙂", max_size=3), max_size=3),
+)
+def test_broken_bytes_and_rival_stop_strings_stream_as_they_would_come_whole(tokens, stops):
+    assert joined(streamed(tokens, stops)) == joined(streamed([b"".join(tokens)], stops))

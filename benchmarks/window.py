@@ -66,7 +66,8 @@ def run_until(done: Callable[[], object]) -> None:
 def longest_pause(done: Callable[[], object], each_beat: Callable[[], object] = lambda: None) -> float:
     """The longest gap between the beats of a 1 ms timer, in milliseconds."""
     beats, timer = [time.perf_counter()], QTimer(interval=1, timerType=Qt.TimerType.PreciseTimer)
-    timer.timeout.connect(lambda: (beats.append(time.perf_counter()), each_beat()))
+    timer.timeout.connect(lambda: beats.append(time.perf_counter()))
+    timer.timeout.connect(each_beat)
     timer.start()
     run_until(done)
     timer.stop()

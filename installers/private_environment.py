@@ -17,6 +17,7 @@ import torch_builds
 
 RECORD_VERSION = 1
 TORCH_STEP = "Installing torch"
+PINNED_RUNTIME = Path(__file__).with_name("pinned_runtime.py")
 
 
 class PrivateEnvironment:
@@ -81,7 +82,10 @@ class PrivateEnvironment:
     def _install_torch(self, torch: torch_builds.Build) -> None:
         if torch.remark:
             print(torch.remark, file=sys.stderr, flush=True)
-        self._install(*torch.pip_arguments)
+        if not torch.pinned:
+            return self._install(*torch.pip_arguments)
+        self._forget_half_installed()
+        self._run(str(PINNED_RUNTIME), str(self._folder / "downloads"), *torch.pinned, isolation="-Es")
 
     def _build_kernels(self) -> None:
         self._run(str(self._kernels / "build.py"))
@@ -100,9 +104,9 @@ class PrivateEnvironment:
                 if not (metadata / "INSTALLER").exists():
                     shutil.rmtree(metadata)
 
-    def _run(self, *arguments: str) -> None:
+    def _run(self, *arguments: str, isolation: str = "-I") -> None:
         """stdin and stdout belong to the command that the user gave."""
-        command = [str(self.python), "-I", *arguments]
+        command = [str(self.python), isolation, *arguments]
         subprocess.run(command, cwd=self._root, stdin=subprocess.DEVNULL, stdout=sys.stderr, check=True)
 
     def _read_record(self) -> dict[str, str]:

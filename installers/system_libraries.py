@@ -14,6 +14,7 @@ QT_LIBRARIES = {  # the package on Debian, and on Arch
     "libdbus-1.so.3": ("libdbus-1-3", "dbus"),
     "libfontconfig.so.1": ("libfontconfig1", "fontconfig"),
     "libglib-2.0.so.0": ("libglib2.0-0", "glib2"),
+    "libgssapi_krb5.so.2": ("libgssapi-krb5-2", "krb5"),
     "libwayland-cursor.so.0": ("libwayland-cursor0", "wayland"),
     "libxcb-cursor.so.0": ("libxcb-cursor0", "xcb-util-cursor"),
     "libxcb-icccm.so.4": ("libxcb-icccm4", "xcb-util-wm"),
@@ -39,6 +40,16 @@ def require(*, venv: bool, window: bool) -> None:
     if os.geteuid() != 0 or not _install(command):
         typed = " ".join(f"'{word}'" if "(" in word else word for word in command)
         sys.exit(f"Frostfire needs some system packages: install them with this command and start again.\nsudo {typed}")
+
+
+def require_programs(packages: dict[str, str]) -> None:
+    """For a contributor's scripts. `packages` gives the Debian package of each program."""
+    if missing := [package for program, package in packages.items() if not shutil.which(program)]:
+        command = ["apt-get", "install", "-y", "--no-install-recommends", *missing]
+        if os.geteuid() != 0 or not shutil.which("apt-get") or not _install(command):
+            sys.exit(
+                f"Some programs are missing: install them with this command and start again.\nsudo {' '.join(command)}"
+            )
 
 
 def install_command(libraries: list[str], lacks_venv: bool) -> list[str] | None:

@@ -4,22 +4,18 @@ import os
 import re
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import checkout  # noqa: F401
+from frostfire_app.setup import choice, pins
+from frostfire_app.setup.choice import Card, cuda_for
 
 VERSION = "2.13.0"
 # Where the CUDA builds are, one folder each. pip's default index has only CUDA 13, and only for Linux.
 CUDA_INDEX = os.environ.get("FROSTFIRE_TORCH_INDEX", "")
-CUDA_13_DRIVER = 580
-TURING, BLACKWELL = (7, 5), (10, 0)  # the oldest card of CUDA 13, and the first that CUDA 12.6 does not know
 GPU_RUNTIMES = {"cu126": "cuda12", "cu130": "cuda13"}
 QUERY = ("nvidia-smi", "--query-gpu=compute_cap,driver_version", "--format=csv,noheader")
 QUERY_SECONDS = 30
-
-
-@dataclass(frozen=True)
-class Card:
-    compute_capability: tuple[int, int]
-    driver: int
 
 
 @dataclass(frozen=True)
@@ -28,14 +24,26 @@ class Build:
     pip_arguments: tuple[str, ...]
     gpu_runtime: str | None = None  # an extra of pyproject.toml
     remark: str | None = None
+    pinned: tuple[str, ...] = ()  # runtimes to try in place of pip_arguments
 
 
 def choose(installed: str | None) -> Build:
     """A CUDA build, once installed, is kept without asking the driver, which is slow and may be in mid-update."""
-    for cuda, runtime in GPU_RUNTIMES.items():
-        if installed == (name := f"{VERSION}+{cuda}"):
+    for kept, runtime in GPU_RUNTIMES.items():
+        if installed == (name := f"{VERSION}+{kept}"):
             return Build(name, (), runtime)
-    return build_for(cuda_for(find_cards()), sys.platform, CUDA_INDEX)
+    cuda = cuda_for(cards := find_cards())
+    build = build_for(cuda, sys.platform, CUDA_INDEX)
+    remark = build.remark or choice.advice(cards, cuda or "cpu", sys.platform)
+    return replace(build, remark=remark, pinned=() if build.remark else _pinned_runtimes(cuda))
+
+
+def _pinned_runtimes(cuda: str | None) -> tuple[str, ...]:
+    """None for another Python than the installers', or where only pip can get the best build."""
+    pinned = pins.read(sys.platform)
+    if sys.version_info[:2] != pins.PYTHON or (cuda or "cpu") not in pinned:
+        return ()
+    return tuple(choice.runtimes_for(cuda, sys.platform, pinned, has_torch_index=bool(CUDA_INDEX)))
 
 
 def find_cards() -> list[Card]:
@@ -45,14 +53,6 @@ def find_cards() -> list[Card]:
         return []
     rows = re.findall(rb"^(\d+)\.(\d+), (\d+)\.", answer, re.MULTILINE)
     return [Card((int(major), int(minor)), int(driver)) for major, minor, driver in rows]
-
-
-def cuda_for(cards: list[Card]) -> str | None:
-    if not cards:
-        return None
-    capabilities = [card.compute_capability for card in cards]
-    all_suit_13 = min(capabilities) >= TURING and cards[0].driver >= CUDA_13_DRIVER
-    return "cu130" if all_suit_13 or max(capabilities) >= BLACKWELL else "cu126"
 
 
 def build_for(cuda: str | None, system: str, index: str) -> Build:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin beside the kernels'
 
-from frostfire_engine import protocol
+from frostfire_engine import protocol, throttling
 from frostfire_engine.channel import Job, serve_standard_streams
 from frostfire_engine.errors import GpuError, UserError
 from frostfire_engine.runtime import limits, loading, measuring, predicting
@@ -92,4 +92,5 @@ class Worker:
 
 
 if __name__ == "__main__":
+    throttling.opt_out()
     serve_standard_streams(Worker().serve)

@@ -11,6 +11,7 @@ import bootstrap
 import private_environment
 import torch_builds
 from frostfire_app.cli import commands
+from frostfire_app.setup import pins
 from private_environment import PrivateEnvironment
 
 KERNELS = "engine/frostfire_engine/kernels/cpu"
@@ -25,6 +26,7 @@ def root(tmp_path, monkeypatch):
     (root / KERNELS / "c" / "pool.c").touch()
     (root / "pyproject.toml").write_text('[build-system]\nrequires = ["hatchling"]\n')
     monkeypatch.setattr(torch_builds, "find_cards", list)
+    monkeypatch.setattr(pins, "PYTHON", None)  # as with a Python that the pins are not for
     return root
 
 
@@ -60,6 +62,12 @@ def test_a_second_start_does_nothing_and_test_tools_come_when_wanted(root, set_u
     assert set_up(root) == []
     assert set_up(root, tests=True) == [".[test,cuda13]"]
     assert set_up(root, tests=True) == []
+
+
+def test_the_installers_python_gets_the_installers_runtime(root, set_up, monkeypatch):
+    monkeypatch.setattr(pins, "PYTHON", sys.version_info[:2])
+    monkeypatch.setattr(torch_builds, "CUDA_INDEX", "index")
+    assert set_up(root) == ["venv", "cpu", *EVERY_STEP[2:]]
 
 
 def test_only_the_step_whose_inputs_changed_is_repeated(root, set_up, monkeypatch):

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from queue import Empty, SimpleQueue
 from typing import Any, Self, TypeVar
 
-from frostfire_app.cli import terminal
+from frostfire_app.cli import set_up, terminal
 from frostfire_app.state import worker
 from frostfire_app.state.home import home
 from frostfire_engine import protocol
@@ -19,6 +19,7 @@ WAKE_SECONDS = 0.2  # Windows handles Ctrl-C only between waits
 
 class Engine:
     def __init__(self) -> None:
+        set_up.ensure_runtime()
         self._card_failed = False
         self._inbox: SimpleQueue[protocol.Message] = SimpleQueue()
         self._behind_id: int | None = None

@@ -6,7 +6,7 @@ from argparse import Namespace
 from collections.abc import Collection
 from contextlib import ExitStack, closing
 
-from frostfire_app.cli import fetching, terminal
+from frostfire_app.cli import fetching, set_up, terminal
 from frostfire_app.server.access import Access, digest, is_loopback
 from frostfire_app.server.running import RunningServer
 from frostfire_app.state.calibrator import Calibrator
@@ -28,6 +28,7 @@ def serve(given: Namespace, options: Options, named: Collection[str]) -> int:
     if not (key or is_loopback(given.host)):
         raise UserError(f"Other machines could reach {given.host!r:.60}: set {KEY_VARIABLE} to a secret first.")
     access = Access(given.host, given.port, tuple(given.origins), digest(key) if key else "")
+    set_up.ensure_runtime()
     model = fetching.pull(given.model) if given.model else None
     runner, preferences = PlainRunner(terminal.tell), Preferences(home() / "settings.json", options, named)
     with ExitStack() as stack:

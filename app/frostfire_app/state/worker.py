@@ -14,6 +14,7 @@ from typing import IO
 
 import frostfire_engine
 import frostfire_resources
+from frostfire_app.setup import installation
 from frostfire_app.state import logs
 from frostfire_app.state.worker_death import explain_death
 from frostfire_engine import protocol
@@ -38,7 +39,7 @@ class Worker:
         self, home: Path, on_event: OnEvent, on_death: OnDeath = lambda _: None, command: Sequence[str] = COMMAND
     ) -> None:
         self.log_path = logs.log_path(home, "worker")
-        self._launch = lambda *first: _Process(command, self.log_path, on_event, on_death, first)
+        self._launch = lambda *first: _Process(command, _environment(home), self.log_path, on_event, on_death, first)
         self._process: _Process | None = None
         self._ids = itertools.count(1)
         self._lock = Lock()
@@ -82,6 +83,7 @@ class _Process:
     def __init__(
         self,
         command: Sequence[str],
+        environment: dict[str, str],
         log_path: Path,
         on_event: OnEvent,
         on_death: OnDeath,
@@ -95,7 +97,7 @@ class _Process:
         self._lock = Lock()
         with logs.open_for_child(log_path) as log:
             self._log_start = log.tell()
-            self._child = _spawn(command, log)
+            self._child = _spawn(command, environment, log)
         for request in first_requests:  # before the reader starts, so that even an instant death answers them
             self.offer(request)
         self._reader = Thread(target=self._read, args=[self._child.stdout], name="worker reader", daemon=True)
@@ -161,16 +163,22 @@ class _Process:
         self._on_event(event)
 
 
-def _spawn(command: Sequence[str], log: IO[bytes]) -> subprocess.Popen[bytes]:
+def _environment(home: Path) -> dict[str, str]:
+    if installation.is_installed() and (runtime := installation.current_runtime(home)):
+        return installation.environment_with(runtime.folder(home))
     roots = [str(Path(package.__path__[0]).parent) for package in (frostfire_engine, frostfire_resources)]
     missing = [root for root in roots if root not in site.getsitepackages()]  # as in a plain checkout
     import_path = os.pathsep.join(filter(None, [*missing, os.environ.get("PYTHONPATH")]))
+    return os.environ | {"PYTHONPATH": import_path}
+
+
+def _spawn(command: Sequence[str], environment: dict[str, str], log: IO[bytes]) -> subprocess.Popen[bytes]:
     return subprocess.Popen(
         command,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=log,
-        env=os.environ | {"PYTHONPATH": import_path},
+        env=environment,
         # Each keeps the terminal's Ctrl-C from the worker: the first on Linux, the second on Windows.
         start_new_session=True,
         creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),

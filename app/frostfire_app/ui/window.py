@@ -17,7 +17,7 @@ from frostfire_app.state.logs import keep_window_log
 from frostfire_app.state.runner import explain
 from frostfire_app.state.sharing import LOOK_SECONDS
 from frostfire_app.state.workspace import Workspace
-from frostfire_app.ui import theme, wording
+from frostfire_app.ui import set_up, theme, wording
 from frostfire_app.ui.background import Background
 from frostfire_app.ui.chat.page import ChatPage
 from frostfire_app.ui.dashboard.page import DashboardPage
@@ -142,6 +142,10 @@ def main(options: Options, named: Collection[str] = ()) -> int:
         return 0
     application.aboutToQuit.connect(only.release)
     keep_window_log(home())
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's own handler cannot run while Qt waits
+    if (advice := set_up.ensure_runtime(home(), only.summoned)) is None:
+        only.release()
+        return 0
     try:
         window = MainWindow(home(), options, named=named)
     except UserError as error:
@@ -150,8 +154,9 @@ def main(options: Options, named: Collection[str] = ()) -> int:
         refusal.exec()
         raise
     sys.excepthook = lambda _kind, error, _trace: window.warn(explain(error))  # Qt reports a slot's error here
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's own handler cannot run while Qt waits
     only.summoned.connect(window.come_forward)
     keep_pauses_short()
     window.show()
+    if advice:
+        window.warn(advice)
     return application.exec()

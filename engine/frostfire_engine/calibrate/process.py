@@ -11,7 +11,7 @@ from threading import Thread
 import psutil
 from filelock import FileLock, Timeout
 
-from frostfire_engine import prepared, protocol
+from frostfire_engine import prepared, protocol, throttling
 from frostfire_engine.channel import Job, serve_standard_streams
 from frostfire_engine.errors import GpuError, UserError
 
@@ -112,5 +112,6 @@ def _serve(job: Job) -> protocol.Outcome:
 
 
 if __name__ == "__main__":
+    throttling.opt_out()
     serve_standard_streams(_serve)
     os._exit(0)  # torch is slow to take down, and everything is on disk

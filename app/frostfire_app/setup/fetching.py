@@ -1,0 +1,123 @@
+"""A runtime's wheels, from their sources to the disk: resumed where they stopped, and checked against their pins."""
+
+import hashlib
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from threading import Event
+
+from frostfire_app.setup.pins import Wheel, Wheels
+from frostfire_app.setup.sources import Sources
+from frostfire_app.state.sizes import format_size
+from frostfire_engine.errors import CancelledError, UserError
+from frostfire_engine.progress import Report
+
+DOWNLOADING = "Downloading the engine"
+RETRY_PAUSES_SECONDS: tuple[float, ...] = (0, 1, 2, 4, 8, 15)
+MOST_WRONG_COPIES = 2
+MOST_GROWTH, UNPACKED_BYTES_A_BYTE = 2**31, 5  # libraries for the CPU grow up to fivefold, and CUDA's hardly at all
+
+
+@dataclass
+class Fetcher:
+    sources: Sources
+    folder: Path
+    on_progress: Report
+    stop: Event
+
+    def fetch_first(self, runtimes: Mapping[str, Wheels]) -> tuple[str, list[Path]]:
+        """Gets the first runtime whose wheels are all on offer. Gives its name and its files."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        for name, wheels in runtimes.items():
+            places = self._locate(wheels)
+            if isinstance(places, dict):
+                require_room(self.folder, self._bytes_needed(places))
+                return name, self._fetch_all(places)
+            absent = f"{places.project} {places.version}"
+        raise UserError(f"No package index offers {absent}: check the network and any proxy, then try again.")
+
+    def report(self, stage: str, done: int = 0, total: int = 0, pause: float = 0) -> None:
+        self.on_progress(stage, done, total)
+        if self.stop.wait(pause):
+            raise CancelledError
+
+    def _locate(self, wheels: Wheels) -> dict[Wheel, Path | str] | Wheel:
+        """Where each wheel is, or else the first that is nowhere."""
+        places: dict[Wheel, Path | str] = {}
+        for wheel in sorted(wheels, key=lambda it: (it.project != "torch", it.file)):  # the likeliest to be missing
+            self.report("Looking for the engine's libraries")
+            is_here = self._bytes_here(wheel) == wheel.size and _matches(self.folder / wheel.file, wheel)
+            if not (place := self.folder / wheel.file if is_here else self.sources.locate(wheel)):
+                return wheel
+            places[wheel] = place
+        return places
+
+    def _bytes_here(self, wheel: Wheel) -> int:
+        path = self.folder / wheel.file
+        return path.stat().st_size if path.exists() else 0
+
+    def _bytes_needed(self, places: Mapping[Wheel, Path | str]) -> int:
+        to_come = sum(wheel.size - self._bytes_here(wheel) for wheel, it in places.items() if isinstance(it, str))
+        packed = sum(wheel.size for wheel in places)
+        return to_come + min(packed * UNPACKED_BYTES_A_BYTE, packed + MOST_GROWTH)
+
+    def _fetch_all(self, places: Mapping[Wheel, Path | str]) -> list[Path]:
+        done, total, paths = 0, sum(wheel.size for wheel in places), []
+        for wheel, place in places.items():
+            self.report(DOWNLOADING, done, total)
+            if isinstance(place, str):
+                place = self._download(wheel, place, done, total)
+            elif not _matches(place, wheel):
+                raise UserError(f"{place} does not match its pinned checksum: remove it, then try again.")
+            paths.append(place)
+            done += wheel.size
+        self.report(DOWNLOADING, total, total)
+        return paths
+
+    def _download(self, wheel: Wheel, address: str, before: int, total: int) -> Path:
+        path = self.folder / wheel.file
+        for _ in range(MOST_WRONG_COPIES):
+            furthest, pauses = 0, list(RETRY_PAUSES_SECONDS)
+            while trouble := self._receive(wheel, address, before, total):
+                if (here := self._bytes_here(wheel)) > furthest:
+                    furthest, pauses = here, list(RETRY_PAUSES_SECONDS)
+                if not pauses:
+                    raise UserError(
+                        f"{wheel.project} did not arrive ({trouble}): check the network, then try again to resume."
+                    )
+                self.report("Reconnecting", before + here, total, pauses.pop(0))
+            if _matches(path, wheel):
+                return path
+            path.unlink()
+        raise UserError(f"{wheel.file} does not match its pinned checksum: check any proxy or mirror, then try again.")
+
+    def _receive(self, wheel: Wheel, address: str, before: int, total: int) -> str:
+        """Gives what went wrong, if the wheel is not yet whole."""
+        with (self.folder / wheel.file).open("ab") as out:
+            if out.tell() >= wheel.size:
+                return ""
+            try:
+                with self.sources.open(address, out.tell()) as (count, chunks):
+                    out.truncate(count)
+                    for chunk in chunks:
+                        count += out.write(chunk)
+                        if count > wheel.size:
+                            break
+                        self.report(DOWNLOADING, before + count, total)
+            except ConnectionError as error:
+                return str(error)
+        return "cut short" if count < wheel.size else ""
+
+
+def require_room(folder: Path, needed_bytes: int) -> None:
+    if (free := shutil.disk_usage(folder).free) < needed_bytes:
+        raise UserError(
+            f"The engine needs {format_size(needed_bytes)} on the drive of {folder}, which has {format_size(free)} "
+            "free: make room there, then try again."
+        )
+
+
+def _matches(path: Path, wheel: Wheel) -> bool:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest() == wheel.sha256

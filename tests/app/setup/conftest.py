@@ -1,0 +1,32 @@
+import os
+import sys
+
+import pytest
+
+from frostfire_app.setup import fetching, pins, set_up
+from tests.app.setup.stub_index import serving
+
+# A virtual environment's Python ignores the user site, which an installed one reads by itself.
+TRIAL = "import site; site.addsitedir(site.getusersitepackages()); import engine"
+
+
+@pytest.fixture
+def index(monkeypatch):
+    """The only source that pip knows."""
+    with serving() as index:
+        for name in [name for name in os.environ if name.startswith("PIP_") or name == "FROSTFIRE_TORCH_INDEX"]:
+            monkeypatch.delenv(name)
+        monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+        monkeypatch.setenv("PIP_INDEX_URL", f"{index.address}/simple")
+        monkeypatch.setattr(fetching, "RETRY_PAUSES_SECONDS", (0, 0))
+        yield index
+
+
+@pytest.fixture
+def pinned(index, monkeypatch):
+    """The runtimes of a made-up release, which a test may change."""
+    pinned = {"cpu": (index.offer("engine", "1"),), "cu130": (index.offer("engine", "1.13"),)}
+    monkeypatch.setattr(pins, "read", {sys.platform: pinned}.get)
+    monkeypatch.setattr(set_up, "TRIAL", TRIAL)
+    monkeypatch.setattr(set_up, "POLL_SECONDS", 0.01)
+    return pinned

@@ -60,7 +60,7 @@ try_exe() {
     step 'the self-test'
     windows "$command" selftest --threads 2 | tee "$work/selftest.log" | grep -E '^(Passed|Frostfire|WRONG)'
     step 'the command answers'
-    windows "$command" run "$model" --mode exact --temperature 0 --max-tokens 24 --prompt "$question" | tee /dev/stderr | grep Paris
+    windows "$command" run "$model" --mode exact --temperature 0 --max-tokens 24 --prompt "$question" | tee -a /dev/stderr | grep Paris
     step 'the window answers'
     choose_the_model "$data"
     windows start /unix "$shortcut" >> "$work/exe.log" &
@@ -70,7 +70,7 @@ try_exe() {
     close_the_window
     within 30 has_ended_on_windows
     step 'NVRTC compiles the CUDA kernels'
-    compile_for_a_made_up_card "$folder/frostfire-app/python/python.exe" | tee /dev/stderr | grep ELF
+    compile_for_a_made_up_card "$folder/frostfire-app/python/python.exe" | tee -a /dev/stderr | grep ELF
     before=$(fingerprint "$data")
     step 'upgrading, with a file of the user in the program'
     echo mine > "$folder/frostfire-app/python/mine.gguf"

@@ -24,12 +24,18 @@ class StandIn:
         self._folder = folder
         self._on_gpu = False
         self._held: protocol.Outcome | None = None  # what a Cancel will bring
+        self._waiting: list[protocol.Generate] = []  # behind what is held
         self._behind: protocol.CalibrateBehind | None = None
         self._checked = True
 
     def serve(self, request: protocol.Message) -> None:
         with (self._folder / "requests.jsonl").open("ab") as log:
             log.write(protocol.encode(request))
+        self._act_on(request)
+        while self._waiting and not self._held:
+            self._act_on(self._waiting.pop(0))
+
+    def _act_on(self, request: protocol.Message) -> None:
         if self._behind and not isinstance(request, protocol.Generate | protocol.Cancel):
             self._end_behind(protocol.Cancelled)
         match request:
@@ -43,10 +49,13 @@ class StandIn:
                 if self._held and self._held.request_id == request.request_id:
                     send(protocol.TextDelta(request.request_id, "a straggler"))
                     send(self._held)
+                    self._held = None
             case protocol.Plan():
                 send(planned(request))
             case protocol.ModelRequest():
                 self._prepare(request)
+            case protocol.Generate() if self._held:
+                self._waiting.append(request)
             case protocol.Generate():
                 self._generate(request.request_id, request.raw or request.turns[-1].content)
             case _:

@@ -1,5 +1,6 @@
 """Draws TeX as pictures, on a thread of its own."""
 
+import gc
 import math
 from collections import OrderedDict
 from dataclasses import dataclass
@@ -58,6 +59,8 @@ class Typesetter(QObject):
 
     def _keep(self, formula: Formula, picture: QImage) -> None:
         self._waiting.discard(formula)
+        if not self._pictures:
+            gc.freeze()  # the maths font has just loaded, and would double the pause of every full collection
         self._pictures[formula] = picture
         if len(self._pictures) > KEPT:
             self._pictures.popitem(last=False)

@@ -2,7 +2,7 @@
 
 import html
 import re
-import time
+from itertools import takewhile
 
 from PySide6.QtCore import QTimer, QUrl
 from PySide6.QtGui import QImage
@@ -12,11 +12,12 @@ from frostfire_app.ui import theme
 from frostfire_app.ui.chat.code_view import MONOSPACE, CodeView
 from frostfire_app.ui.chat.formulas import Formula, typesetter
 from frostfire_app.ui.chat.markdown import Block, Code, MarkdownStream, Prose
+from frostfire_app.ui.chat.pacing import this_turn
 from frostfire_app.ui.chat.tex_rules import MARKED
 from frostfire_app.ui.chat.text_view import TextView
 from frostfire_app.ui.widgets import column, discard
 
-STEP_CHARACTERS, STEPS_SECONDS = 400, 0.005
+STEP_CHARACTERS = 400
 
 
 def _style_sheet(colours: theme.Theme, muted: bool) -> str:
@@ -88,6 +89,7 @@ class MarkdownView(QWidget):
         self._next_step = QTimer(self, singleShot=True, interval=1)
         self._next_step.timeout.connect(lambda: self.grow_to(self._goal))
         self._stream = MarkdownStream()
+        self._undrawn: list[tuple[int, Block]] = []  # with their places
         self._shown: list[tuple[Block, ProseView | CodeView]] = []
         self._layout = column(spacing=10)
         self.setLayout(self._layout)
@@ -98,31 +100,37 @@ class MarkdownView(QWidget):
 
     def grow_to(self, text: str) -> None:
         """A long text appears in steps, so that the window never stands still."""
-        self._goal, deadline = text, time.perf_counter() + STEPS_SECONDS
-        while self._text != text:
-            if time.perf_counter() > deadline:
+        self._goal = text
+        while self._undrawn or self._text != text:
+            if not this_turn().has_time():
                 return self._next_step.start()
-            self.set_markdown(text[: len(self._text) * text.startswith(self._text) + STEP_CHARACTERS])
+            if not self._undrawn:
+                self._parse(text[: len(self._text) * text.startswith(self._text) + STEP_CHARACTERS])
+            if self._undrawn:
+                self._draw(*self._undrawn.pop(0))
 
     def set_markdown(self, text: str) -> None:
-        if text == self._text:
-            return
-        self._text = text
-        blocks = self._stream.blocks(text)
-        for index, block in enumerate(blocks):
-            if index < len(self._shown) and self._shown[index][0] == block:
-                continue
-            if index < len(self._shown) and type(self._shown[index][0]) is not type(block):
-                self._drop_from(index)
-            if index == len(self._shown):
-                added = CodeView() if isinstance(block, Code) else ProseView(self._name, self._muted)
-                self._layout.addWidget(added)
-                added.show()
-                self._shown.append((block, added))
-            view = self._shown[index][1]
-            view.set_block(block)  # type: ignore[arg-type]  # their kinds were matched above
-            self._shown[index] = block, view
-        self._drop_from(len(blocks))
+        self._goal = text
+        self._parse(text)
+        while self._undrawn:
+            self._draw(*self._undrawn.pop(0))
+
+    def _parse(self, text: str) -> None:
+        self._text, blocks = text, self._stream.blocks(text)
+        shown = [block for block, _ in self._shown]
+        alike = takewhile(lambda pair: type(pair[0]) is type(pair[1]), zip(shown, blocks, strict=False))
+        self._drop_from(kept := len(list(alike)))
+        self._undrawn = [(at, block) for at, block in enumerate(blocks) if at >= kept or block != shown[at]]
+
+    def _draw(self, index: int, block: Block) -> None:
+        if index == len(self._shown):
+            added = CodeView() if isinstance(block, Code) else ProseView(self._name, self._muted)
+            self._layout.addWidget(added)
+            added.show()
+            self._shown.append((block, added))
+        view = self._shown[index][1]
+        view.set_block(block)  # type: ignore[arg-type]  # `_parse` dropped views of another kind
+        self._shown[index] = block, view
 
     def _drop_from(self, index: int) -> None:
         for _, view in self._shown[index:]:

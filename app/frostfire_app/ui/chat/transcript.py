@@ -10,11 +10,11 @@ from PySide6.QtWidgets import QAbstractScrollArea, QWidget
 from frostfire_app.state.chats import ChatMessage
 from frostfire_app.state.workspace import Workspace
 from frostfire_app.ui.chat.message_views import MessageView, QuestionView, ReplyView
+from frostfire_app.ui.chat.pacing import this_turn
 from frostfire_app.ui.widgets import discard
 
 WIDTH, MARGIN, SPACING = 820, 20, 12
 READY_PIXELS, KEPT_PIXELS = 300, 1500  # beyond the screen's edges: where views are made, and where they stay
-BUILD_SECONDS = 0.008  # in one turn of the event loop
 FRAME_MILLISECONDS = 33
 END_SLACK_PIXELS = 8
 
@@ -100,9 +100,11 @@ class Transcript(QAbstractScrollArea):
     def _arrange(self) -> None:
         if self._is_arranging or not self._messages:
             return
-        self._is_arranging, deadline = True, time.perf_counter() + BUILD_SECONDS
+        self._is_arranging = True
         try:
             while (missing := self._place_views()) is not None and not self._soon.isActive():
+                if not this_turn().has_time():
+                    return self._soon.start()
                 message = self._messages[missing]
                 view = (QuestionView if message.role == "user" else ReplyView)(
                     self._workspace, message, self.viewport()
@@ -111,8 +113,6 @@ class Transcript(QAbstractScrollArea):
                 view.resize(self._column_width(), self._heights[missing])
                 view.refresh()
                 view.show()
-                if time.perf_counter() > deadline:
-                    self._soon.start()
         finally:
             self._is_arranging = False
 

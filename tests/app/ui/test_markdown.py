@@ -8,7 +8,7 @@ from PySide6.QtGui import QDesktopServices, QImage, QTextDocument
 from PySide6.QtWidgets import QTextBrowser
 from pytestqt.qtbot import QtBot
 
-from frostfire_app.ui.chat import markdown
+from frostfire_app.ui.chat import markdown, pacing
 from frostfire_app.ui.chat.code_view import lexer_for
 from frostfire_app.ui.chat.markdown import Code, MarkdownStream, Prose
 from frostfire_app.ui.chat.markdown_view import MarkdownView
@@ -44,6 +44,18 @@ def test_only_the_end_of_a_long_reply_is_parsed_again(monkeypatch: pytest.Monkey
     monkeypatch.setattr(markdown._parser, "parse", lambda tail: parsed.append(tail) or parse(tail))
     assert len(stream.blocks(text + "More")) > 1
     assert parsed == ["A paragraph.\n\nA paragraph.\n\nMore"]
+
+
+def test_with_no_time_to_spare_a_turn_draws_one_block_and_the_last_text_wins(qtbot, monkeypatch) -> None:
+    monkeypatch.setattr(pacing, "TURN_SECONDS", 0)
+    text = "".join(f"Part {number}\n\n```\ncode {number}\n```\n\n" for number in range(30))
+    qtbot.addWidget(view := MarkdownView("Reply"))
+    view.grow_to("```\nan earlier version\n```\n\n" + text)
+    view.grow_to(text)
+    assert len(view.findChildren(QTextBrowser)) <= 1
+    qtbot.waitUntil(lambda: not view.is_growing)
+    shown = [part.toPlainText() for part in view.findChildren(QTextBrowser) if part.isVisibleTo(view)]
+    assert shown == [f"{word} {number}" for number in range(30) for word in ("Part", "code")]
 
 
 def test_a_fence_may_hold_a_fence() -> None:

@@ -58,6 +58,11 @@ def test_with_no_time_to_spare_a_turn_draws_one_block_and_the_last_text_wins(qtb
     assert shown == [f"{word} {number}" for number in range(30) for word in ("Part", "code")]
 
 
+def test_a_link_within_the_page_is_just_its_words() -> None:
+    shown = MarkdownStream().blocks("[Licence](#licence), [site](https://example.org)")
+    assert shown == [Prose('<p>Licence, <a href="https://example.org">site</a></p>\n')]
+
+
 def test_a_fence_may_hold_a_fence() -> None:
     assert MarkdownStream().blocks("````md\n```py\nx\n```\n````") == [Code("md", "```py\nx\n```")]
 

@@ -35,7 +35,14 @@ def is_web_address(address: str) -> bool:
 
 class _Parser(MarkdownIt):
     def validateLink(self, url: str) -> bool:
-        return is_web_address(url)
+        return is_web_address(url) or url.startswith("#")
+
+
+def _link_open(renderer: Any, tokens: Sequence[Token], index: int, *rest: Any) -> str:
+    """A link within the page, as in a model card's list of contents, is just its words."""
+    if str(tokens[index].attrs["href"]).startswith("#"):
+        tokens[index].hidden = next(it for it in tokens[index:] if it.type == "link_close").hidden = True
+    return str(renderer.renderToken(tokens, index, *rest))
 
 
 def _image_as_link(_renderer: Any, tokens: Sequence[Token], index: int, *_: Any) -> str:
@@ -52,6 +59,7 @@ _parser = _Parser("commonmark", {"html": False, "breaks": True})
 _parser.enable(["table", "strikethrough"]).disable(["autolink", "reference"])
 _parser.use(find_formulas)
 _parser.add_render_rule("image", _image_as_link)
+_parser.add_render_rule("link_open", _link_open)
 _parser.add_render_rule("table_open", _table_open)
 
 

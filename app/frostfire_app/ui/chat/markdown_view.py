@@ -111,7 +111,8 @@ class MarkdownView(QWidget):
 
     def set_markdown(self, text: str) -> None:
         self._goal = text
-        self._parse(text)
+        if text != self._text:
+            self._parse(text)
         while self._undrawn:
             self._draw(*self._undrawn.pop(0))
 
